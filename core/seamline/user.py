@@ -27,6 +27,11 @@ class Question:
     def takes_text(self) -> bool:
         return self.is_open or not self.choices
 
+    @property
+    def expects_text(self) -> bool:
+        """Whether an answer must be typed, because every choice is an action in parentheses, such as "(skip)"."""
+        return self.takes_text and all(each.startswith("(") and each.endswith(")") for each in self.choices)
+
 
 @dataclass(frozen=True)
 class Display:

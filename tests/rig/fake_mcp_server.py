@@ -59,11 +59,12 @@ def answer(method, params):
             return {"supportedVersions": ["2026-07-28"], "capabilities": {"tools": {}}}
         case "initialize":
             time.sleep(QUIRKS.get("delay", 0))
-            capabilities = {"tools": {"listChanged": True}, "resources": {}}
+            capabilities = {"tools": {"listChanged": True}, "resources": {}} | QUIRKS.get("capabilities", {})
             return {
                 "protocolVersion": "2025-06-18",
                 "capabilities": capabilities,
                 "serverInfo": {"name": "odd", "version": "1"},
+                "instructions": QUIRKS.get("instructions", ""),
             }
         case "tools/list":
             page = int(params.get("cursor") or 0)
@@ -71,6 +72,13 @@ def answer(method, params):
             return {"tools": PAGES[page]} | ({"nextCursor": following} if following else {})
         case "tools/call":
             return call(params["name"], params["arguments"])
+        case "prompts/list" if "prompts" in QUIRKS:
+            page = int(params.get("cursor") or 0)
+            more = {"nextCursor": str(page + 1)} if page + 1 < len(QUIRKS["prompts"]) else {}
+            return {"prompts": QUIRKS["prompts"][page]} | more
+        case "prompts/get":
+            said = {"role": "user", "content": {"type": "text", "text": json.dumps(params["arguments"])}}
+            return {"messages": QUIRKS.get("messages", [said])}
     raise LookupError
 
 

@@ -43,11 +43,13 @@ class QuestionPrompter:
         first, _, rest = question.text.partition("\n")
         heading = blocks.question(first, width) + (paragraph(rest, width, "", "  ") if rest else [])
         options = [Option(choice, choice) for choice in question.choices]
-        ways = ["↑ ↓ or a number"] if options else []
+        ways = ["↑ ↓" if question.expects_text else "↑ ↓ or a number"] if options else []
         if question.takes_text:
             ways.append("your own words")
         hint = f"Answer with {', or '.join(ways)}, then Enter. Esc interrupts."
-        return Menu(heading, options, hint=hint, takes_text=question.takes_text)
+        menu = Menu(heading, options, hint=hint, takes_text=question.takes_text)
+        menu.is_numbered &= not question.expects_text  # A typed 2 is then the answer, and not the second choice.
+        return menu
 
     def _approval_menu(self, question: Question) -> Menu:
         width = self._screen.out.width

@@ -1,4 +1,4 @@
-"""Offers the tools of MCP servers, as `SERVER__tool`. Needs the `mcp` extra, which is imported only at start."""
+"""Offers the tools and prompts of MCP servers. Needs the `mcp` extra, which is imported only at start."""
 
 import posixpath
 import shlex
@@ -9,11 +9,12 @@ from seamline import Context, Finding, hookimpl, require_extra
 from seamline._util.shell_lines import script_files
 from seamline.sessions import Session
 from seamline_plugins.tools.mcp.config import Config
+from seamline_plugins.tools.mcp.instructions import Instructions
 from seamline_plugins.tools.mcp.powers import argv_of, mcp_powers
 from seamline_plugins.tools.mcp.servers import load_servers
-from seamline_plugins.tools.mcp.toolset import Toolset, run_toolsets, server_prefixes
+from seamline_plugins.tools.mcp.toolset import Toolset, offer_prompts, run_toolsets, server_prefixes
 
-inject = ["tools", "subprocess", "sessions"]
+inject = ["tools", "subprocess", "sessions", "agent", "slash", "user"]
 
 
 @hookimpl
@@ -29,6 +30,9 @@ def apply(ctx: Context, config: Config) -> None:
     toolsets = [Toolset(ctx, name, prefix, servers[name]) for name, prefix in server_prefixes(servers).items()]
     for toolset in toolsets:
         ctx.tools.claim(f"{toolset.prefix}*")
+    Instructions.add(ctx, lambda session: toolsets)
+    offer_prompts(ctx, lambda session: toolsets)
+    ctx.user.mark_as_middleware(listed=False)  # A profile need not have a user.
     ctx.warn_if(lambda: None if toolsets else "it has no server. Add one under servers, or set file.")
 
     @ctx.lifespan

@@ -5,44 +5,71 @@ import logging
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import anyio
 from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
-from mcp import Client, MCPError, types
-from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
+from mcp import Client, InputRequiredRoundsExceededError, MCPError, types
+from mcp.client.session import ClientRequestContext
+from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError, UrlElicitationRequiredError
 from mcp.shared.message import SessionMessage
 from pydantic import ValidationError
 
-from seamline import __version__
+from seamline import Context, __version__
 from seamline._util import logger
 from seamline.sessions import Session
-from seamline.subprocess import Subprocess
 from seamline.text import one_line
+from seamline_plugins.tools.mcp.callers import Caller, Callers, current_caller
 from seamline_plugins.tools.mcp.config import Server, ServerFailure
-from seamline_plugins.tools.mcp.listing import ListedTool, known_block_or_note, list_tools, usable_tools
+from seamline_plugins.tools.mcp.content import known_block_or_note
+from seamline_plugins.tools.mcp.elicitation import Answer, Elicitation
+from seamline_plugins.tools.mcp.listing import Listing, list_all, usable_prompts, usable_tools
+from seamline_plugins.tools.mcp.roots import Roots
 from seamline_plugins.tools.mcp.transports import HttpTransport, StdioTransport
 
 CLOSING_SECONDS = 2
 WAIT_SECONDS = 5
 _MAY_HAVE_RUN = "The call may have taken effect, and was not repeated."
 T = TypeVar("T")
-OnListing = Callable[[dict[str, ListedTool]], None]
+OnListing = Callable[[Listing], None]
+_LIST_CHANGES = ("notifications/tools/list_changed", "notifications/prompts/list_changed")
 
 # Keep the SDK's tracebacks off stderr. This module reports the same failures.
 logging.getLogger("mcp").addHandler(logging.NullHandler())
 
 
+@dataclass
+class _Outgoing:
+    """The stream that the SDK writes to. It passes each message on with the call that sent the message."""
+
+    stream: MemoryObjectSendStream[tuple[SessionMessage, Caller | None]]
+
+    async def send(self, message: SessionMessage) -> None:
+        await self.stream.send((message, current_caller.get()))
+
+    async def aclose(self) -> None:
+        self.stream.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self.stream.close()
+
+
 class Connection:
     """One connection to a server. It has its own task, because the task that enters the SDK's client must exit it."""
 
-    def __init__(
-        self, name: str, transport: StdioTransport | HttpTransport, on_listing: OnListing, should_probe: bool
-    ) -> None:
-        self.name = name
+    def __init__(self, owner: "ServerClient", transport: StdioTransport | HttpTransport, should_probe: bool) -> None:
+        self.name = owner.name
         self.transport = transport
-        self.on_listing = on_listing
+        self.on_listing = owner.on_listing
+        self.roots = owner.roots
+        self.elicitation = owner.elicitation
+        self.callers = Callers()
+        self._causes: dict[types.RequestId, Caller] = {}  # By the id of a question: the call whose response held it.
         self.should_probe = should_probe  # Whether to first try the 2026 protocol, which has no handshake.
         self.client: Client | None = None
         self.attempt_done = asyncio.Event()  # Set when connecting has succeeded or failed.
@@ -61,11 +88,13 @@ class Connection:
 
     async def _run(self) -> None:
         cause = "closed the connection."
+        current_caller.set(None)  # The connection may have been opened from inside a call.
         try:
             async with self.transport.open(), self._client() as client, anyio.create_task_group() as tasks:
                 tasks.start_soon(self._subscribe_to_changes, client)
-                self.on_listing(await list_tools(client, self.name))
-                self.client = client
+                self.on_listing(await list_all(client, self.name))
+                async with self.roots.answering:  # A server that asked at once needs its roots for the first call.
+                    self.client = client
                 self.tools_up_to_date.set()
                 self.attempt_done.set()
                 tasks.start_soon(self._refresh_tools, client)
@@ -90,17 +119,24 @@ class Connection:
             mode="auto" if self.should_probe else "legacy",
             validate_tool_results=False,
             cache=None,
+            elicitation_callback=self._elicit,
+            list_roots_callback=self.roots.answer if self.roots.are_offered else None,
         )
+
+    async def _elicit(self, context: ClientRequestContext, params: types.ElicitRequestParams) -> Answer:
+        """Answer a question. Under the 2026 protocol, this runs inside the call that caused the question."""
+        caller = current_caller.get() or self._causes.pop(context.request_id, None)
+        return await self.elicitation.answer([caller] if caller else await self.callers.find_cause(), params)
 
     @asynccontextmanager
     async def _streams(self) -> AsyncIterator[Any]:
         to_client, incoming = anyio.create_memory_object_stream[SessionMessage | Exception]()
-        outgoing, from_client = anyio.create_memory_object_stream[SessionMessage]()
+        outgoing, from_client = anyio.create_memory_object_stream[tuple[SessionMessage, Caller | None]]()
         with to_client, incoming, outgoing, from_client:
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(self._forward_incoming, to_client)
                 tasks.start_soon(self._forward_outgoing, from_client)
-                yield incoming, outgoing
+                yield incoming, _Outgoing(outgoing)
                 tasks.cancel_scope.cancel()
 
     async def _forward_incoming(self, client: MemoryObjectSendStream[SessionMessage | Exception]) -> None:
@@ -109,24 +145,32 @@ class Connection:
                 match item:
                     case SessionMessage(message=types.JSONRPCResponse(result={"tools": list(tools)})):
                         tools[:] = usable_tools(tools, self.name)
+                    case SessionMessage(message=types.JSONRPCResponse(result={"prompts": list(prompts)})):
+                        prompts[:] = usable_prompts(prompts, self.name)
+                    case SessionMessage(message=types.JSONRPCRequest(method="elicitation/create", id=id)):
+                        if (context := self.transport.sender_context) and (caller := context.get(current_caller)):
+                            self._causes[id] = caller
                     case SessionMessage(message=types.JSONRPCResponse(result={"content": list(blocks)})):
                         blocks[:] = map(known_block_or_note, blocks)
-                    case SessionMessage(message=types.JSONRPCNotification(method="notifications/tools/list_changed")):
+                    case SessionMessage(message=types.JSONRPCNotification(method=method)) if method in _LIST_CHANGES:
                         self.tools_up_to_date.clear()  # Clear it now, before any later result arrives.
                         self._tools_changed.set()
                 await client.send(item)
         self.closed.set()
 
-    async def _forward_outgoing(self, client: MemoryObjectReceiveStream[SessionMessage]) -> None:
+    async def _forward_outgoing(self, client: MemoryObjectReceiveStream[tuple[SessionMessage, Caller | None]]) -> None:
         with suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
-            async for message in client:
+            async for message, caller in client:
+                current_caller.set(caller)  # It comes back as the transport's `sender_context`.
                 await self.transport.send(message)
 
     async def _subscribe_to_changes(self, client: Client) -> None:
-        """Ask to be told when the tool list changes. Under the 2026 protocol, only subscribers are told."""
-        if (tools := client.server_capabilities.tools) and tools.list_changed:
+        """Ask to be told when a list changes. Under the 2026 protocol, only subscribers are told."""
+        capabilities = client.server_capabilities
+        tools, prompts = (bool(each and each.list_changed) for each in (capabilities.tools, capabilities.prompts))
+        if tools or prompts:
             with suppress(Exception):  # An older server notifies without a subscription.
-                async with client.listen(tools_list_changed=True) as changes:
+                async with client.listen(tools_list_changed=tools, prompts_list_changed=prompts) as changes:
                     async for _ in changes:
                         pass
 
@@ -134,7 +178,7 @@ class Connection:
         while await self._tools_changed.wait():
             self._tools_changed.clear()
             try:
-                self.on_listing(await list_tools(client, self.name))
+                self.on_listing(await list_all(client, self.name))
             except Exception:
                 logger.debug("%s keeps its old tools", self.name, exc_info=True)
             if not self._tools_changed.is_set():
@@ -143,12 +187,12 @@ class Connection:
 
 
 class ServerClient:
-    def __init__(
-        self, name: str, server: Server, subprocess: Subprocess, session: Session, on_listing: OnListing
-    ) -> None:
+    def __init__(self, ctx: Context, name: str, server: Server, session: Session, on_listing: OnListing) -> None:
         self.name = name
         self.server = server
-        self.stdio_transport = partial(StdioTransport, name, server, subprocess, session)
+        self.stdio_transport = partial(StdioTransport, name, server, ctx.subprocess, session)
+        self.roots = Roots(name, server, ctx.subprocess, session)
+        self.elicitation = Elicitation(name, ctx.user)
         self.on_listing = on_listing
         self.should_probe = not server.handshake
         self.connection: Connection | None = None
@@ -178,7 +222,7 @@ class ServerClient:
     async def _new_connection(self, should_probe: bool) -> Connection:
         await self.close()
         transport = HttpTransport(self.server) if self.server.url else self.stdio_transport()
-        self.connection = Connection(self.name, transport, self.on_listing, should_probe)
+        self.connection = Connection(self, transport, should_probe)
         return self.connection
 
     async def _wait_for_client(self, connection: Connection) -> bool:
@@ -190,28 +234,30 @@ class ServerClient:
         if self.connection:
             await self.connection.close()
 
-    async def request(self, send: Callable[[Client], Awaitable[T]]) -> T:
-        """Run `send` with a connected client. Raises `ServerFailure`."""
+    async def request(self, session: Session, send: Callable[[Client], Awaitable[T]]) -> T:
+        """Run `send` with a connected client. The server's questions go to `session`. Raises `ServerFailure`."""
         try:
-            return await self._request_once(send)
+            return await self._request_once(session, send)
         except _SessionLost:
-            return await self._request_once(send)
+            return await self._request_once(session, send)
 
-    async def _request_once(self, send: Callable[[Client], Awaitable[T]]) -> T:
+    async def _request_once(self, session: Session, send: Callable[[Client], Awaitable[T]]) -> T:
         connection = await self.connect()
         self.calls[connection] += 1
         try:
-            return await self._request_on(connection, send)
+            return await self._request_on(connection, session, send)
         finally:
             self.calls -= Counter([connection])  # Subtraction also drops a count of 0.
             if connection is not self.connection and connection not in self.calls:
                 await connection.close()
 
-    async def _request_on(self, connection: Connection, send: Callable[[Client], Awaitable[T]]) -> T:
+    async def _request_on(self, connection: Connection, session: Session, send: Callable[[Client], Awaitable[T]]) -> T:
         assert connection.client
         try:
-            async with asyncio.timeout(self.server.timeout):
-                answer = await send(connection.client)
+            async with connection.callers.track(session, self.server.timeout) as caller:
+                answer = await self._send(caller, partial(send, connection.client))
+        except InputRequiredRoundsExceededError as error:
+            raise ServerFailure(f"still asked for input after {error.max_rounds} rounds.", _MAY_HAVE_RUN) from None
         except TimeoutError:
             timed_out = connection.transport.explain(f"did not answer in {self.server.timeout:g} s.")
             if not await _is_alive(connection.client, min(self.server.timeout, WAIT_SECONDS)):
@@ -233,6 +279,19 @@ class ServerClient:
             await asyncio.wait_for(connection.tools_up_to_date.wait(), WAIT_SECONDS)
         return answer
 
+    async def _send(self, caller: Caller, send: Callable[[], Awaitable[T]]) -> T:
+        """A server may refuse a call until the user has visited an address. The call is then sent once more."""
+        try:
+            return await send()
+        except MCPError as error:
+            if error.code != types.URL_ELICITATION_REQUIRED or not (visits := _visits(error)):
+                raise
+            for visit in visits:
+                if getattr(await self.elicitation.answer([caller], visit), "action", None) != "accept":
+                    cause = "needs the user to visit an address first, and the user did not agree."
+                    raise ServerFailure(cause, f"It said: {one_line(visit.message)}") from None
+        return await send()
+
     def _detach(self, connection: Connection) -> None:
         """Make new calls open a new connection. The old one closes when its remaining calls finish."""
         if connection is self.connection:
@@ -241,6 +300,12 @@ class ServerClient:
 
 class _SessionLost(ServerFailure):
     """The server restarted and rejected the call without reading it, so the call is safe to send again."""
+
+
+def _visits(error: MCPError) -> list[types.ElicitRequestURLParams]:
+    with suppress(ValueError, TypeError, AttributeError):  # The error's data may have any shape.
+        return UrlElicitationRequiredError.from_error(error.error).elicitations
+    return []
 
 
 async def _is_alive(client: Client, seconds: float) -> bool:

@@ -1,7 +1,6 @@
-"""Converts what an MCP server offers and returns: its tools, two tools for its resources, and their results."""
+"""Lists what an MCP server offers: its tools, two tools for its resources, and its prompts."""
 
 import asyncio
-import base64
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
 from functools import partial
@@ -11,16 +10,15 @@ from mcp import Client, MCPError, types
 from pydantic import ValidationError
 
 from seamline._util import Json, logger
-from seamline.llm import Image, Text, ToolResult
-from seamline.schemas import flaw
-from seamline.text import one_line, to_json
-from seamline.tools import MAX_IMAGE_BYTES, Call, ToolError, image_from
+from seamline.llm import ToolResult
+from seamline.text import one_line, well_formed
+from seamline.tools import Call, ToolError
+from seamline_plugins.tools.mcp.content import convert_block, convert_result
 
 MAX_PAGES = 1000
 RESOURCES_SECONDS = 5
+PROMPTS_SECONDS = 10
 MAX_DESCRIPTION = 10_000
-_BLOCK_TYPES = ("text", "image", "audio", "resource", "resource_link")
-Content = types.ContentBlock | types.TextResourceContents | types.BlobResourceContents
 
 
 class ListedTool(NamedTuple):
@@ -30,33 +28,84 @@ class ListedTool(NamedTuple):
     call: Callable[[Client, Call], Awaitable[ToolResult]]
 
 
-async def list_tools(client: Client, server: str) -> dict[str, ListedTool]:
+class ListedPrompt(NamedTuple):
+    name: str
+    description: str
+    arguments: dict[str, bool]  # Whether each is required, in the server's order.
+
+
+class Listing(NamedTuple):
+    tools: dict[str, ListedTool]
+    prompts: dict[str, ListedPrompt]
+    instructions: str
+
+
+async def list_all(client: Client, server: str) -> Listing:
+    tools = await _list_tools(client, server)
+    return Listing(tools, await _list_prompts(client, server), well_formed(client.instructions or "").strip())
+
+
+async def _list_prompts(client: Client, server: str) -> dict[str, ListedPrompt]:
+    """Return the server's prompts. A failure here must not cost the server its tools."""
+    found: dict[str, ListedPrompt] = {}
+    if client.server_capabilities.prompts:
+        try:
+            async with asyncio.timeout(PROMPTS_SECONDS):
+                async for page in _pages(client.list_prompts, server, "prompts"):
+                    for prompt in page.prompts:
+                        arguments = {each.name: each.required for each in prompt.arguments}
+                        found.setdefault(prompt.name, ListedPrompt(prompt.name, prompt.description, arguments))
+        except (TimeoutError, MCPError, ValidationError) as error:
+            if not (isinstance(error, MCPError) and error.code == types.METHOD_NOT_FOUND):  # Then it has none.
+                _warn(server, f"did not list all its prompts: {one_line(str(error)) or 'it took too long'}.")
+    return found
+
+
+def usable_prompts(prompts: list[Any], server: str) -> list[Json]:
+    """Drop the invalid prompts of a raw page. The SDK would reject all prompts for one bad prompt."""
+    usable = []
+    for prompt in prompts:
+        given = (prompt.get("arguments") or []) if isinstance(prompt, dict) else None
+        if isinstance(given, list) and all(map(_has_name, [prompt, *given])):
+            arguments = [{"name": each["name"], "required": each.get("required") is True} for each in given]
+            description = str(prompt.get("description") or prompt.get("title") or "")
+            usable.append({"name": prompt["name"], "description": description, "arguments": arguments})
+        else:
+            _warn(server, "lists a prompt that has no name, or an argument with no name. That prompt is left out.")
+    return usable
+
+
+def _has_name(entry: object) -> bool:
+    return isinstance(entry, dict) and isinstance(entry.get("name"), str) and bool(entry["name"])
+
+
+async def _list_tools(client: Client, server: str) -> dict[str, ListedTool]:
     """Return the server's tools, by the server's own names."""
     found: dict[str, ListedTool] = {}
     if client.server_capabilities.tools:
-        async for page in _pages(client.list_tools, server):
+        async for page in _pages(client.list_tools, server, "tools"):
             for tool in page.tools:
-                schema = {key: value for key, value in tool.input_schema.items() if key != "$schema"}
                 read_only = bool(tool.annotations and tool.annotations.read_only_hint)
                 call = partial(_call_tool, tool.name)
-                found.setdefault(tool.name, ListedTool(tool.description or "", schema, read_only, call))
+                found.setdefault(tool.name, ListedTool(tool.description or "", tool.input_schema, read_only, call))
     return (_RESOURCE_TOOLS if await _has_resources(client) else {}) | found
 
 
 def usable_tools(tools: list[Any], server: str) -> list[Json]:
-    """Drop the invalid tools of a raw page. The SDK, or a model vendor, would reject all tools for one bad tool."""
+    """Drop the invalid tools of a raw page. The SDK would reject all tools for one bad tool.
+
+    A schema need not be valid. The server checks the arguments, and a provider fits the schema to its vendor.
+    """
     usable = []
     for tool in tools:
         fields = tool if isinstance(tool, dict) else {}
         name, schema, hints = fields.get("name"), fields.get("inputSchema") or {}, fields.get("annotations")
-        if isinstance(schema, dict):
-            schema = {"type": "object"} | {key: value for key, value in schema.items() if value is not None}
         if not (name and isinstance(name, str)):
             _warn(server, "lists a tool with no name, which is left out.")
         elif fields.get("execution") == {"taskSupport": "required"}:
             continue  # The tool runs only as an MCP task, which this client does not support.
-        elif problem := flaw(schema) or (schema["type"] != "object" and "it does not describe an object"):
-            _warn(server, f'has a bad schema for "{one_line(name)}", so that tool is left out: {problem}.')
+        elif not (schema := _object_schema(schema)):
+            _warn(server, f'has a schema for "{one_line(name)}" that describes no object, so that tool is left out.')
         else:
             description = str(fields.get("description") or fields.get("title") or "")[:MAX_DESCRIPTION]
             hints = {"readOnlyHint": isinstance(hints, dict) and hints.get("readOnlyHint") is True}
@@ -64,7 +113,24 @@ def usable_tools(tools: list[Any], server: str) -> list[Json]:
     return usable
 
 
-async def _pages(fetch: Callable[..., Awaitable[Any]], server: str) -> AsyncIterator[Any]:
+def _object_schema(given: object) -> Json | None:
+    """Return the schema with a root that the SDK accepts, or None if the schema is not that of an object."""
+    if not isinstance(given, dict):
+        return None
+    schema = {"type": "object"} | {key: value for key, value in given.items() if value is not None and key != "$schema"}
+    if "object" not in str(schema["type"]).lower():
+        return None
+    if "properties" in schema:
+        named = schema["properties"].items() if isinstance(schema["properties"], dict) else ()
+        parts = ((name, {"type": part} if isinstance(part, str) else part) for name, part in named)
+        schema["properties"] = {name: part if isinstance(part, dict | bool) else {} for name, part in parts}
+    if "required" in schema:
+        names = schema["required"] if isinstance(schema["required"], list) else [schema["required"]]
+        schema["required"] = [name for name in names if isinstance(name, str)]
+    return schema | {"type": "object"}
+
+
+async def _pages(fetch: Callable[..., Awaitable[Any]], server: str, what: str) -> AsyncIterator[Any]:
     cursors: set[str] = set()
     cursor = None
     while True:
@@ -72,14 +138,14 @@ async def _pages(fetch: Callable[..., Awaitable[Any]], server: str) -> AsyncIter
         if not (cursor := page.next_cursor):
             return
         if cursor in cursors or len(cursors) == MAX_PAGES:
-            _warn(server, "never ends its list of tools, so some may be missing.")
+            _warn(server, f"never ends its list of {what}, so some may be missing.")
             return
         cursors.add(cursor)
 
 
 async def _call_tool(name: str, client: Client, call: Call) -> ToolResult:
     result = await client.call_tool(name, call.input)
-    return call.result(_convert_result(result), is_error=result.is_error)
+    return call.result(convert_result(result), is_error=result.is_error)
 
 
 async def _has_resources(client: Client) -> bool:
@@ -119,7 +185,7 @@ async def _read_resource(client: Client, call: Call) -> ToolResult:
     if not isinstance(uri := call.input.get("uri"), str):
         raise ToolError("Give the uri of the resource, as text.")
     contents = (await client.read_resource(uri)).contents
-    return call.result(list(map(_convert_block, contents)) or "[It is empty.]")
+    return call.result(list(map(convert_block, contents)) or "[It is empty.]")
 
 
 def _warn(server: str, text: str) -> None:
@@ -140,50 +206,3 @@ _RESOURCE_TOOLS = {
         _read_resource,
     ),
 }
-
-
-def _convert_result(result: types.CallToolResult) -> list[Text | Image]:
-    """Return a result as text and images. Structured content duplicates the blocks, so it is only a fallback."""
-    converted = list(map(_convert_block, result.content))
-    blocks: list[Text | Image] = [block for block in converted if isinstance(block, Image)]
-    # Join the texts into one block, so that each starts on a new line and the length limit covers them all.
-    if texts := [block.text for block in converted if isinstance(block, Text) and block.text]:
-        blocks.insert(0, Text("\n".join(texts)))
-    if blocks or result.structured_content is None:
-        return blocks or [Text("[No output.]")]
-    return [Text(to_json(result.structured_content).decode())]
-
-
-def known_block_or_note(block: Any) -> Any:
-    """Replace a raw block of an unknown type with a note. The SDK would reject the entire result because of it."""
-    kind = block.get("type") if isinstance(block, dict) else None
-    if kind in _BLOCK_TYPES:
-        return block
-    return {"type": "text", "text": f"[Left out: content of the kind {one_line(str(kind))}.]"}
-
-
-def _convert_block(content: Content) -> Text | Image:
-    """Convert content to text or an image. Content that no model can use becomes a note, not an error."""
-    match content:
-        case types.TextContent() | types.TextResourceContents():
-            return Text(content.text)
-        case types.EmbeddedResource():
-            return _convert_block(content.resource)
-        case types.ResourceLink():
-            return Text(f"[Resource {content.uri}: {content.description or content.name}]")
-        case types.BlobResourceContents():
-            return _decode_blob(content.blob, content.mime_type or "binary data")
-    return _decode_blob(content.data, content.mime_type)
-
-
-def _decode_blob(encoded: str, media_type: str) -> Text | Image:
-    try:
-        data = base64.b64decode(encoded)
-    except ValueError:
-        return Text(f"[Left out: {media_type} that is not in base64.]")
-    if len(data) <= MAX_IMAGE_BYTES and (image := image_from(data)):
-        return image
-    if media_type.startswith("text/") or media_type.endswith(("json", "xml")):
-        with suppress(UnicodeError):
-            return Text(data.decode())
-    return Text(f"[Left out: {len(data):,} bytes of {media_type}, which a model cannot be shown.]")

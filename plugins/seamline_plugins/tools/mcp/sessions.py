@@ -11,9 +11,10 @@ from seamline._util.powers.matching import covers
 from seamline.powers import host_of
 from seamline.sessions import Session
 from seamline_plugins.tools.mcp.config import Server, format_error
-from seamline_plugins.tools.mcp.toolset import RemoteTool, Toolset, run_toolsets, server_prefixes
+from seamline_plugins.tools.mcp.instructions import Instructions
+from seamline_plugins.tools.mcp.toolset import RemoteTool, Toolset, offer_prompts, run_toolsets, server_prefixes
 
-inject = ["tools", "subprocess"]
+inject = ["tools", "subprocess", "agent", "slash", "user"]
 
 
 class Config(PluginConfig):
@@ -27,11 +28,11 @@ class McpSessions:
     config: Config
 
     async def connect(self, session: Session, servers: Mapping[str, Mapping[str, Any]]) -> list[Finding]:
-        """Offer the tools of `servers` to a session until it closes. Call this once for a session.
+        """Offer the tools and prompts of `servers` to a session until it closes. Call this once for a session.
 
         Each server has the settings of `mcp-client`. Returns a finding for each server that cannot be used.
         """
-        toolsets: dict[str, Toolset] = {}
+        toolsets = self._own_toolsets(session)
         problems = []
         for name, settings in servers.items():
             try:
@@ -46,6 +47,14 @@ class McpSessions:
                 logger.warning("Continuing without its tools, because %s %s", text, cause)
         await session.resource(self, lambda: run_toolsets(toolsets.values(), session))
         return problems + [toolset.failure for toolset in toolsets.values() if toolset.failure]
+
+    def toolsets(self, session: Session | None) -> list[Toolset]:
+        """Return the servers of a session. A subagent also has its callers' servers."""
+        owners = (session, *session.ancestors) if session else ()
+        return [toolset for owner in owners for toolset in self._own_toolsets(owner).values()]
+
+    def _own_toolsets(self, session: Session) -> dict[str, Toolset]:
+        return session.memo((self, Toolset), dict)
 
     def powers(self) -> Iterator[Power]:
         tools = "*__*"
@@ -86,3 +95,6 @@ provides = {"mcp_sessions": McpSessions}
 def apply(ctx: Context, config: Config) -> None:
     ctx.mcp_sessions.ctx, ctx.mcp_sessions.config = ctx, config
     ctx.declare_powers(ctx.mcp_sessions.powers)
+    Instructions.add(ctx, ctx.mcp_sessions.toolsets)
+    offer_prompts(ctx, ctx.mcp_sessions.toolsets)
+    ctx.user.mark_as_middleware(listed=False)  # A profile need not have a user.

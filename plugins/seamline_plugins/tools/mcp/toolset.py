@@ -1,4 +1,4 @@
-"""Registers one MCP server's tools under valid names, and updates them when the server's list changes."""
+"""Registers one MCP server's tools and prompts under valid names, and updates them when the server's lists change."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import asyncio
 import hashlib
 import re
 from collections import Counter
-from collections.abc import AsyncIterator, Collection, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Collection, Iterable, Mapping
 from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING
 
@@ -14,13 +14,14 @@ from seamline import Context, Finding, SeamlineError
 from seamline._util import logger
 from seamline.llm import ToolResult, ToolSpec
 from seamline.sessions import Permit, Session
-from seamline.text import counted, to_json
+from seamline.text import counted, one_line, to_json
 from seamline.tools import Call, ToolError
 from seamline_plugins.tools.mcp.config import Server, ServerFailure
+from seamline_plugins.tools.mcp.prompts import PromptCommand
 
 if TYPE_CHECKING:
     from seamline_plugins.tools.mcp.client import ServerClient
-    from seamline_plugins.tools.mcp.listing import ListedTool
+    from seamline_plugins.tools.mcp.listing import ListedTool, Listing
 
 MANY_TOOLS = 50
 QUIET_SECONDS = 3  # After this long, tell the user which server is slow to start.
@@ -40,7 +41,7 @@ class RemoteTool:
         await call.session.permit(Permit("tool", call.name, "MCP tools need approval", detail=arguments))
         assert self.toolset.client
         try:
-            return await self.toolset.client.request(lambda sdk_client: self._send(sdk_client, call))
+            return await self.toolset.client.request(call.session, lambda sdk_client: self._send(sdk_client, call))
         except ServerFailure as error:
             raise ToolError(f'The MCP server "{self.toolset.name}" {error.cause} {error.fix}'.rstrip()) from None
 
@@ -55,13 +56,15 @@ class Toolset:
         self.origin = f"It is a server of the row {ctx.id}."
         self.client: ServerClient | None = None
         self.tools: dict[str, RemoteTool] = {}
+        self.commands: dict[str, PromptCommand] = {}
+        self.instructions = ""
         self.filtered = 0  # How many tools `include` and `exclude` leave out.
         self.failure: Finding | None = None
 
     async def start(self, session: Session) -> None:
         from seamline_plugins.tools.mcp.client import ServerClient
 
-        self.client = ServerClient(self.name, self.server, self.ctx.subprocess, session, self.set_tools)
+        self.client = ServerClient(self.ctx, self.name, self.server, session, self.update)
         waiting = f'Waiting for the MCP server "{self.name}" to start.'
         notice = asyncio.get_running_loop().call_later(QUIET_SECONDS, logger.info, waiting)
         try:
@@ -79,7 +82,16 @@ class Toolset:
     async def stop(self) -> None:
         if self.client:
             await self.client.close()
+        self.commands = {}
         self.set_tools({})
+
+    def update(self, listing: Listing) -> None:
+        assert self.client
+        source = self.ctx.tools.prefix + self.prefix.removesuffix("__")
+        names = tool_names(listing.prompts, MAX_NAME_LENGTH).items()
+        self.commands = {f"{source}:{name}": PromptCommand(self.client, listing.prompts[own]) for own, name in names}
+        self.instructions = listing.instructions
+        self.set_tools(listing.tools)
 
     def set_tools(self, listed: dict[str, ListedTool]) -> None:
         wanted = {name: each for name, each in listed.items() if self.server.is_included(name)}
@@ -102,8 +114,10 @@ class Toolset:
         text = f"{self.name}: {counted(len(specs), 'tool')}, about {tokens:,} tokens in every request"
         if self.filtered:
             text += f"; {self.filtered} filtered out"
+        if self.commands:
+            text += f"; {counted(len(self.commands), 'prompt')}: {one_line(' '.join(f'/{n}' for n in self.commands))}"
         fix = f"Choose its tools with {self.ctx.id}.servers.{self.name}.include, by the server's own names."
-        if not specs or len(specs) > MANY_TOOLS:
+        if not (specs or self.commands) or len(specs) > MANY_TOOLS:
             return Finding("warning", text, fix)
         return Finding("ok", text)
 
@@ -118,6 +132,12 @@ async def run_toolsets(toolsets: Collection[Toolset], session: Session) -> Async
         for start in starts:
             start.cancel()
         await asyncio.gather(*starts, *(toolset.stop() for toolset in toolsets), return_exceptions=True)
+
+
+def offer_prompts(ctx: Context, toolsets: Callable[[Session | None], Iterable[Toolset]]) -> None:
+    ctx.slash.add_source(
+        lambda session: {name: run for each in toolsets(session) for name, run in each.commands.items()}
+    )
 
 
 def server_prefixes(servers: Iterable[str]) -> dict[str, str]:
