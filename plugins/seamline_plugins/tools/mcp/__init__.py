@@ -10,6 +10,7 @@ from seamline._util.shell_lines import script_files
 from seamline.sessions import Session
 from seamline_plugins.tools.mcp.config import Config
 from seamline_plugins.tools.mcp.instructions import Instructions
+from seamline_plugins.tools.mcp.login import offer_logins
 from seamline_plugins.tools.mcp.powers import argv_of, mcp_powers
 from seamline_plugins.tools.mcp.servers import load_servers
 from seamline_plugins.tools.mcp.toolset import Toolset, offer_prompts, run_toolsets, server_prefixes
@@ -33,6 +34,7 @@ def apply(ctx: Context, config: Config) -> None:
     Instructions.add(ctx, lambda session: toolsets)
     offer_prompts(ctx, lambda session: toolsets)
     ctx.user.mark_as_middleware(listed=False)  # A profile need not have a user.
+    offer_logins(ctx, toolsets)
     ctx.warn_if(lambda: None if toolsets else "it has no server. Add one under servers, or set file.")
 
     @ctx.lifespan

@@ -22,10 +22,11 @@ from seamline._util import logger
 from seamline.sessions import Session
 from seamline.text import one_line
 from seamline_plugins.tools.mcp.callers import Caller, Callers, current_caller
-from seamline_plugins.tools.mcp.config import Server, ServerFailure
+from seamline_plugins.tools.mcp.config import NeedsLogin, Server, ServerFailure
 from seamline_plugins.tools.mcp.content import known_block_or_note
 from seamline_plugins.tools.mcp.elicitation import Answer, Elicitation
 from seamline_plugins.tools.mcp.listing import Listing, list_all, usable_prompts, usable_tools
+from seamline_plugins.tools.mcp.login import ServerLogin
 from seamline_plugins.tools.mcp.roots import Roots
 from seamline_plugins.tools.mcp.transports import HttpTransport, StdioTransport
 
@@ -198,6 +199,7 @@ class ServerClient:
         self.connection: Connection | None = None
         self.calls: Counter[Connection] = Counter()  # The calls in progress on each connection.
         self.connecting = asyncio.Lock()
+        self.login: ServerLogin | None = None
 
     async def connect(self) -> Connection:
         """Return a live connection, and open one if needed. Raises `ServerFailure`."""
@@ -205,7 +207,8 @@ class ServerClient:
             connection = self.connection
             if not connection or connection.closed.is_set():
                 connection = await self._new_connection(self.should_probe)
-            if not await self._wait_for_client(connection) and self.should_probe and connection.closed.is_set():
+            has_failed = not await self._wait_for_client(connection) and connection.closed.is_set()
+            if has_failed and self.should_probe and not isinstance(connection.failure, NeedsLogin):
                 connection = await self._new_connection(should_probe=False)
                 if await self._wait_for_client(connection):  # Some older servers exit on an unknown method.
                     self.should_probe = False
@@ -221,7 +224,7 @@ class ServerClient:
 
     async def _new_connection(self, should_probe: bool) -> Connection:
         await self.close()
-        transport = HttpTransport(self.server) if self.server.url else self.stdio_transport()
+        transport = HttpTransport(self.server, self.login) if self.server.url else self.stdio_transport()
         self.connection = Connection(self, transport, should_probe)
         return self.connection
 

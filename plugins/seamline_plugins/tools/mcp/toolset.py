@@ -16,7 +16,7 @@ from seamline.llm import ToolResult, ToolSpec
 from seamline.sessions import Permit, Session
 from seamline.text import counted, one_line, to_json
 from seamline.tools import Call, ToolError
-from seamline_plugins.tools.mcp.config import Server, ServerFailure
+from seamline_plugins.tools.mcp.config import NeedsLogin, Server, ServerFailure
 from seamline_plugins.tools.mcp.prompts import PromptCommand
 
 if TYPE_CHECKING:
@@ -55,6 +55,7 @@ class Toolset:
         ctx.secrets.add_settings(server.model_dump())  # The settings may come from a file or an editor.
         self.origin = f"It is a server of the row {ctx.id}."
         self.client: ServerClient | None = None
+        self.login: ServerLogin | None = None
         self.tools: dict[str, RemoteTool] = {}
         self.commands: dict[str, PromptCommand] = {}
         self.instructions = ""
@@ -65,13 +66,20 @@ class Toolset:
         from seamline_plugins.tools.mcp.client import ServerClient
 
         self.client = ServerClient(self.ctx, self.name, self.server, session, self.update)
+        self.client.login = self.login
+        await self.connect()
+
+    async def connect(self) -> None:
+        """Connect, or record why that failed. After a login, this is called again."""
+        assert self.client
         waiting = f'Waiting for the MCP server "{self.name}" to start.'
         notice = asyncio.get_running_loop().call_later(QUIET_SECONDS, logger.info, waiting)
         try:
             await self.client.connect()
+            self.failure = None
         except ServerFailure as error:
             text = f'the MCP server "{self.name}" {error.cause}'
-            fix = f"{error.fix} {self.origin}"
+            fix = error.fix if isinstance(error, NeedsLogin) else f"{error.fix} {self.origin}".lstrip()
             if self.server.required:
                 raise SeamlineError("START", f"{text} {fix}") from None
             self.failure = Finding("problem", text, fix)
