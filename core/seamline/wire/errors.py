@@ -42,6 +42,7 @@ _INVALID = (
     r'invalid_request|"(invalid_prompt|data_residency_mismatch)"'
     r'|"(code|type)":"(\w+_)?image(_\w+)?"|"invalid_argument"'
 )
+_BAD_IMAGE = r"image input is not supported|failed to (load|decode|process) image"  # Local servers answer 500.
 _TOKEN_RATE = r"(output )?tokens per (min|hour|day)[^:]{0,20}: limit (\d{1,12}),( used \d+,)? requested ~?(\d{1,12})"
 _TOOLS_WITH_THINKING = r"function tools with reasoning_effort are not supported"
 _NO_MODEL = (
@@ -128,6 +129,8 @@ def _classify(status: int, text: str) -> ErrorCode:
     if status == 200 and re.search(_RATE, text):
         return "RATE_LIMIT"
     if status == 200 and re.search(_INVALID, text):
+        return "BAD_REQUEST"
+    if re.search(_BAD_IMAGE, text):
         return "BAD_REQUEST"
     if status == 413:
         return "CONTEXT_OVERFLOW"

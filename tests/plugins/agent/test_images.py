@@ -199,6 +199,12 @@ async def test_a_refused_image_of_the_user_fails_its_own_turn_and_no_other(model
     assert sizes(model.requests[0]) == [(5, 5), (6, 6)]
 
 
+async def test_a_server_that_takes_no_images_is_asked_once_and_gets_no_copy(model):
+    model.script(fails(500, "image input is not supported - hint: you may need to provide the mmproj"))
+    assert (await failure([image(plain(3000, 3))], **model.keywords)).code == "BAD_REQUEST"
+    assert len(model.requests) == 1
+
+
 async def test_an_image_that_only_an_earlier_model_accepted_is_suspected(model):
     id = (await run([image(plain(5, 5))], **model.keywords)).session_id
     model.script(refusing(bool, refusal=fails(400, "content must be a string")))

@@ -17,6 +17,7 @@ inject = ["agent", "llm"]
 NextStep = Callable[[Step], Awaitable[Reply]]
 _ABOUT_IMAGES = r"(?i)(?<![a-z])(image|vision|multi-?modal)|图片|图像"
 _ABOUT_COUNT = r"(?i)too many image|number of image|(at most|up to|maximum of|more than) \d+ image|\d+ images"
+_TAKES_NONE = r"(?i)image input is not supported|not support (image input|images|vision)|not a multi-?modal"
 _ABOUT_BYTES = r"answered 413(?!.*token)"
 _REFUSALS = ("UNSUPPORTED", "BAD_REQUEST", "SERVER", "MODEL_NOT_FOUND", "CONTENT_FILTER", "CONTEXT_OVERFLOW")
 _LARGE_REQUEST_BYTES = 500_000  # Of images. Below this, text is the likelier cause of a request that is too large.
@@ -77,7 +78,8 @@ async def _remedies(error: LlmError, images: list[Placed], fitter: Fitter) -> As
     is_too_many = is_blamed and bool(re.search(_ABOUT_COUNT, error.message))
     seen, unseen = [each for each in images if each.is_seen], [each for each in images if not each.is_seen]
     tried: list[list[Change]] = [[]]
-    if is_blamed and not is_too_many and error.code not in ("UNSUPPORTED", "CONTENT_FILTER"):
+    takes_no_copy = error.code in ("UNSUPPORTED", "CONTENT_FILTER") or re.search(_TAKES_NONE, error.message)
+    if is_blamed and not (is_too_many or takes_no_copy):
         for group in (unseen, images):
             if (changes := await fitter.shrink(group, tried)) not in tried:
                 tried.append(changes)
