@@ -22,6 +22,7 @@ from seamline_plugins.tools.mcp.prompts import PromptCommand
 if TYPE_CHECKING:
     from seamline_plugins.tools.mcp.client import ServerClient
     from seamline_plugins.tools.mcp.listing import ListedTool, Listing
+    from seamline_plugins.tools.mcp.login import ServerLogin
 
 MANY_TOOLS = 50
 QUIET_SECONDS = 3  # After this long, tell the user which server is slow to start.
