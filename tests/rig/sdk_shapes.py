@@ -65,7 +65,7 @@ def _google(_, body):
     from google.genai import types
 
     kinds = {"contents": types.Content, "tools": types.Tool, "systemInstruction": types.Content}
-    kinds["generationConfig"] = types.GenerationConfig
+    kinds |= {"generationConfig": types.GenerationConfig, "toolConfig": types.ToolConfig}
     for key, value in body.items():
         for each in value if isinstance(value, list) else [value]:
             kinds[key].model_validate_json(json.dumps(each))

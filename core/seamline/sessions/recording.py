@@ -29,6 +29,7 @@ class Exchange:
         media = request.messages if media is None else media  # The messages that may have images or audio.
         self.has_images = any(message.images for message in media)
         self.has_audio = any(message.audio for message in media)
+        self.may_search = request.web_search is not None
 
     @property
     def is_finished(self) -> bool:

@@ -44,6 +44,7 @@ class Compat(PluginConfig):
     key_header: str | None = Field(None, pattern=r"^[\w-]+$", description="Replaces the usual header for the key.")
     overflow: list[Annotated[str, Field(min_length=1)]] = Field([], description="Errors that mean a full context.")
     json_with_tools: bool = Field(True, description="If false, a request with tools asks for JSON in the prompt.")
+    web_search: bool = Field(False, description="Whether the server runs its protocol's own web search.")
     lacks: list[Option] = Field([], description="Options that the protocol has, and this server does not.")
 
     def under(self, flags: dict[str, Any]) -> Self:

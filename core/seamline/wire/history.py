@@ -179,7 +179,7 @@ class _Translation:
     def extend(self, messages: list[Message], translate: Translate) -> None:
         for round in self._repairer.rounds(messages):
             if self._digest and round.message.replay and round.message.replay.get("binding") != self.binding:
-                round = round._replace(message=replace(round.message, replay=None))
+                round = round._replace(message=round.message._without_replay())
             for each in map(Encoded, translate(round)):
                 self.wire.append(each)
                 if self._digest:

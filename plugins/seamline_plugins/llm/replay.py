@@ -50,7 +50,8 @@ class Replay:
         self.queues = {kind: [e for e in self.recording.exchanges if e.is_step == kind] for kind in (True, False)}
         images = any(exchange.has_images for exchange in self.recording.exchanges)
         audio = any(exchange.has_audio for exchange in self.recording.exchanges)
-        self.fallback = replace(self.fallback, images=images, audio=audio)
+        web_search = any(exchange.may_search for exchange in self.recording.exchanges)
+        self.fallback = replace(self.fallback, images=images, audio=audio, web_search=web_search)
         yield
 
     def describe(self, route: str) -> RouteInfo:

@@ -16,6 +16,7 @@ class ReplyReader(PartsReader):
     def __init__(self, binding: str) -> None:
         super().__init__(binding)
         self.blocks: dict[int, Json] = {}  # Each block's start event, by index.
+        self.offset = 0  # The continuation of a paused reply numbers its blocks from 0 again.
         self.thoughts: defaultdict[int, list[str]] = defaultdict(list)
         self.counts = dict.fromkeys(_COUNTS, 0)
         self.reason: str | None = None
@@ -24,11 +25,11 @@ class ReplyReader(PartsReader):
     def read(self, event: Json) -> list[Chunk]:
         match event.get("type"):
             case "content_block_delta":
-                return self._delta(event["index"], event["delta"])
+                return self._delta(self.offset + event["index"], event["delta"])
             case "content_block_start":
-                return self._start(event["index"], event["content_block"])
+                return self._start(self.offset + event["index"], event["content_block"])
             case "content_block_stop":
-                return self._stop(event["index"])
+                return self._stop(self.offset + event["index"])
             case "message_start":
                 self._update_totals(event["message"])
             case "message_delta":
@@ -37,7 +38,8 @@ class ReplyReader(PartsReader):
                 self.done = True
             case "message":
                 self._update_totals(event)
-                return [c for at, block in enumerate(event["content"]) for c in self._start(at, block) + self._stop(at)]
+                blocks = enumerate(event["content"], self.offset)
+                return [chunk for at, block in blocks for chunk in self._start(at, block) + self._stop(at)]
             case "error" | None if event.get("error"):
                 raise error_from(200, event)
         return []
@@ -52,7 +54,7 @@ class ReplyReader(PartsReader):
                 raise LlmError("CONTEXT_OVERFLOW", "the reply filled the model's context window.")
             case "schema_enforcement_failed":
                 raise LlmError("SERVER", "the server could not make the reply fit its schema.")
-        finish = Finish("length" if self.reason == "max_tokens" else "stop", self.replay())
+        finish = Finish("length" if self.reason in ("max_tokens", "pause_turn") else "stop", self.replay())
         return [Usage(*self.counts.values()), finish]
 
     def _update_totals(self, message: Json) -> None:

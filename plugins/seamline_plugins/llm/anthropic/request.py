@@ -1,9 +1,9 @@
 """Builds the body of a Messages request."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from seamline._util import Json
-from seamline.llm import Block, Image, Request, ToolCall, ToolResult, ToolSpec
+from seamline.llm import Block, Image, Request, SearchOptions, Text, ToolCall, ToolResult, ToolSpec
 from seamline.wire import CallIds, Round, Target, bound, object_schema, parts, plain_schema, without_none
 from seamline_plugins.llm.anthropic.thinking import plan
 
@@ -14,6 +14,8 @@ def request_body(request: Request, target: Target) -> tuple[Json, str]:
     """Return the body, and the binding for the signatures in its reply."""
     system: list[Json] = [{"type": "text", "text": request.system}] if request.system.strip() else []
     tools = list(map(_tool, request.tools))
+    if request.web_search is not None:
+        tools.append(_search_tool(request.web_search))
     messages, binding = bound(request, CallIds(), _messages, key=__name__, opening=[system, tools])
     if request.cache != "off" and "cache" not in target.compat.lacks:
         mark = {"cache_control": {"type": "ephemeral"} | ({"ttl": "1h"} if request.cache == "long" else {})}
@@ -43,13 +45,43 @@ def _tool(tool: ToolSpec) -> Json:
     return {"name": tool.name, "description": tool.description, "input_schema": object_schema(tool.parameters)}
 
 
+def _search_tool(options: SearchOptions) -> Json:
+    """Return the first version of the tool. Every Claude has it, and later versions also run code."""
+    limits = {"max_uses": options.get("max_uses"), "allowed_domains": options.get("domains")}
+    return {"type": "web_search_20250305", "name": "web_search"} | without_none(limits)
+
+
 def _messages(round: Round) -> Iterator[Json]:
     if round.message.role == "user":
         yield {"role": "user", "content": list(map(_block, round.message.content))}
         return
-    yield {"role": "assistant", "content": [_block(block) if block else extra for block, extra in parts(round.message)]}
+    yield {"role": "assistant", "content": [each for part in parts(round.message) for each in _reply_blocks(*part)]}
     if round.results:
         yield {"role": "user", "content": list(map(_block, round.results))}
+
+
+def _reply_blocks(block: Text | ToolCall | None, extra: Json) -> list[Json]:
+    """Return a part of a reply. A text that `SearchReader` has joined is split again, with its citations."""
+    if not (isinstance(block, Text) and "blocks" in extra):
+        return [_block(block) if block else extra]
+    start = len(block.text) - sum(length for length, _ in extra["blocks"])
+    if start < 0 or block.text[:start] not in ("", "\n\n"):  # The text has changed, as when a secret was masked.
+        return [_block(block)]
+    pieces = []
+    for length, citations in extra["blocks"]:
+        pieces.append({"type": "text", "text": block.text[start : (start := start + length)], "citations": citations})
+    return without_blank_texts(pieces)
+
+
+def without_blank_texts(blocks: Iterable[Json]) -> list[Json]:
+    """Add each blank text to the text before it, and leave out empty lists of citations. Claude refuses both."""
+    kept: list[Json] = []
+    for block in blocks:
+        if block["type"] != "text" or block["text"].strip():
+            kept.append({key: value for key, value in block.items() if key != "citations" or value})
+        elif kept and kept[-1]["type"] == "text":
+            kept[-1]["text"] += block["text"]
+    return kept
 
 
 def _block(block: Block) -> Json:

@@ -23,6 +23,7 @@ class Google(HttpAdapter[Route]):
             audio=True,
             options=("temperature", "top_p", "max_tokens", "stop", "json_mode", "schema"),
             thinking=("off", "minimal", "low", "medium", "high", "xhigh"),
+            web_search=target.compat.web_search,
         )
 
     def schema_rules(self, target: Target) -> SchemaRules:

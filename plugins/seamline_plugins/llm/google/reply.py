@@ -6,7 +6,7 @@ from contextlib import aclosing
 from dataclasses import replace
 
 from seamline._util import Json, logger
-from seamline.llm import Chunk, Finish, LlmError, Usage
+from seamline.llm import Chunk, Citation, Finish, LlmError, Search, Usage
 from seamline.wire import Endpoint, PartsReader, Post, error_from
 
 MAX_CONTINUATIONS = 16
@@ -24,6 +24,9 @@ class ReplyReader(PartsReader):
         self.earlier_usage: Counter[str] = Counter()
         self.continuation: str | None = None
         self.last_candidate: Json = {}
+        self.queries: set[str] = set()
+        self.pages: list[Json] = []  # A stream sends each page once, and refers to it by its position in them all.
+        self.supports: list[Json] = []
 
     def read(self, event: Json) -> Iterator[Chunk]:
         if event.get("error"):
@@ -34,6 +37,10 @@ class ReplyReader(PartsReader):
         for candidate in (event.get("candidates") or [])[:1]:
             for part in (candidate.get("content") or {}).get("parts") or ():
                 yield from self._read_part(part)
+            if grounding := candidate.get("groundingMetadata"):
+                self.pages += [each.get("web") or {} for each in grounding.get("groundingChunks") or ()]
+                self.supports += grounding.get("groundingSupports") or ()
+                yield from self._new_searches(grounding.get("webSearchQueries"))
             self.continuation = candidate.get("continuationToken") or self.continuation
             self.last_candidate = candidate if candidate.get("finishReason") else self.last_candidate
 
@@ -44,7 +51,7 @@ class ReplyReader(PartsReader):
             detail = self.last_candidate.get("finishMessage") or ""
             message = f'the reply ended with the reason "{reason}". {detail}'.strip()
             raise LlmError("CONTENT_FILTER" if reason.removeprefix("IMAGE_") in _FILTERS else "SERVER", message)
-        return [self.total_usage(), Finish("stop" if reason == "STOP" else "length", self.replay())]
+        return [*self._citations(), self.total_usage(), Finish("stop" if reason == "STOP" else "length", self.replay())]
 
     def total_usage(self) -> Usage:
         prompt, cached, answer, thoughts = (self._count(name) for name in _COUNTS)
@@ -58,7 +65,27 @@ class ReplyReader(PartsReader):
     def _count(self, name: str) -> int:
         return self.earlier_usage[name] + int(self.usage.get(name) or 0)
 
+    def _new_searches(self, queries: Sequence[str] | None) -> list[Search]:
+        """Return a search for each query that is new. Both a call and the reply's last event may name a query."""
+        new = [query for query in dict.fromkeys(queries or ()) if query and query not in self.queries]
+        self.queries.update(new)
+        return list(map(Search, new))
+
+    def _citations(self) -> Iterator[Citation]:
+        """Yield the pages that support a claim, or every page if the server names no claims."""
+        for support in self.supports or [{"groundingChunkIndices": range(len(self.pages))}]:
+            claim = (support.get("segment") or {}).get("text") or ""
+            for at in support.get("groundingChunkIndices") or ():
+                if 0 <= at < len(self.pages) and (page := self.pages[at]).get("uri"):
+                    yield Citation(page["uri"], page.get("title") or "", claim)
+
     def _read_part(self, part: Json) -> Iterator[Chunk]:
+        if "toolCall" in part or "toolResponse" in part:  # The server's own search, which goes back unchanged.
+            yield from self._switch_to("signature")
+            self.extra(self.index).update(part)
+            arguments = (part.get("toolCall") or {}).get("args") or {}
+            yield from self._searched(*self._new_searches(arguments.get("queries")))
+            return
         call, text, signature = part.get("functionCall"), part.get("text"), part.get("thoughtSignature")
         if call:
             yield from self._switch_to("call")

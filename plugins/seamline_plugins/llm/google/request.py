@@ -1,6 +1,7 @@
 """Builds the body of a Gemini request."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from seamline._util import Json
 from seamline.llm import Audio, Block, Image, Request, Text, ToolCall, ToolSpec
@@ -10,11 +11,18 @@ _UNSIGNED = "skip_thought_signature_validator"  # Google's signature for a call 
 
 
 def request_body(request: Request, target: Target) -> Json:
-    body: Json = {"contents": translated(request, CallIds(), _contents, key=__name__)}
+    may_search = request.web_search is not None
+    contents = translated(request, CallIds(), partial(_contents, may_search), key=(__name__, may_search))
+    body: Json = {"contents": contents}
     if request.system.strip():
         body["systemInstruction"] = {"parts": [{"text": request.system}]}
     if request.tools:
         body["tools"] = [{"functionDeclarations": list(map(_tool, request.tools))}]
+    if request.web_search:
+        raise target.unsupported(f"a web search with {' and '.join(request.web_search)}. Leave that out of the row")
+    if may_search:
+        body["tools"] = [*body.get("tools", ()), {"googleSearch": {}}]
+        body |= {"toolConfig": {"includeServerSideToolInvocations": True}} if request.tools else {}  # Required then.
     settings = {
         "temperature": request.temperature,
         "topP": request.top_p,
@@ -44,11 +52,14 @@ def _thinking(request: Request, target: Target) -> Json | None:
     return None
 
 
-def _contents(round: Round) -> Iterator[Json]:
+def _contents(may_search: bool, round: Round) -> Iterator[Json]:
     if round.message.role == "user":
         yield {"role": "user", "parts": list(map(_part, round.message.content))}
         return
-    content = [_part_with_extra(block, extra) if block else extra for block, extra in parts(round.message)]
+    reply = parts(round.message._with_sources_as_text())
+    content = [_part_with_extra(block, extra) if block else extra for block, extra in reply]
+    if not may_search:
+        content = [part for part in content if "toolCall" not in part and "toolResponse" not in part]
     calls = [part for part in content if "functionCall" in part]
     if calls:
         calls[0].setdefault("thoughtSignature", _UNSIGNED)

@@ -29,7 +29,8 @@ class Config(PluginConfig):
 class OpenAIResponses(wire.HttpAdapter[Route]):
     def offers(self, target: wire.Target) -> Capabilities:
         options = [option for option in get_args(Option) if option != "stop"]
-        return Capabilities(images=True, options=options, thinking=get_args(Thinking))
+        can_search = target.compat.web_search
+        return Capabilities(images=True, options=options, thinking=get_args(Thinking), web_search=can_search)
 
     def prepare(self, request: Request, target: wire.Target) -> wire.Post:
         from seamline_plugins.llm.openai_responses.reply import ReplyReader

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from seamline._util import Json
-from seamline.llm import Chunk, Finish, LlmError, Usage
+from seamline.llm import Chunk, Citation, Finish, LlmError, Search, Usage
 from seamline.wire import PartsReader, error_from
 
 
@@ -71,6 +71,10 @@ class ReplyReader(PartsReader):
             self.extra(index)["summary"] = item.get("summary") or []
         elif _is_call(item) or (item["type"] == "message" and self.has_content(index)):
             self.extra(index).update({key: item[key] for key in ("id", "phase") if item.get(key)})
+            chunks += _citations(item)
+        elif item["type"] == "web_search_call":  # The reasoning before it is refused unless it goes back too.
+            self.extra(index).update({key: item[key] for key in ("type", "id", "status", "action") if item.get(key)})
+            chunks += self._searched(_search(item))
         return chunks + self.close(index)
 
     def _read_complete_item(self, index: int, item: Json) -> list[Chunk]:
@@ -88,6 +92,21 @@ class ReplyReader(PartsReader):
         self.response, self.done = response, True
         for position, item in enumerate((response.get("output") or [])[len(self.items) :], len(self.items)):
             yield from self._finish_item(self._index({"output_index": position, "item": item}), item)
+
+
+def _citations(message: Json) -> Iterator[Citation]:
+    """Yield the cited pages. They have no claim, since an annotation marks only the link in the text."""
+    for part in message.get("content") or ():
+        for each in part.get("annotations") or ():
+            if each.get("type") == "url_citation":
+                yield Citation(each["url"], each.get("title") or "")
+
+
+def _search(item: Json) -> Search:
+    action, error = item.get("action") or {}, "" if item.get("status") in (None, "completed") else item["status"]
+    if action.get("type", "search") != "search":
+        return Search(action.get("url") or "", "open", error)
+    return Search("; ".join(action.get("queries") or [action.get("query") or ""]), "search", error)  # Billed as one.
 
 
 def _is_call(item: Json) -> bool:

@@ -20,6 +20,10 @@ def request_body(request: Request, target: Target) -> Json:
     if request.tools:
         body["tools"] = list(map(_tool, request.tools))
         body |= {} if request.parallel_tools else {"parallel_tool_calls": False}
+    if (search := request.web_search) is not None:
+        filters = {"filters": {"allowed_domains": search["domains"]}} if "domains" in search else {}
+        body["tools"] = [*body.get("tools", ()), {"type": "web_search"} | filters]
+        body |= {"max_tool_calls": search["max_uses"]} if "max_uses" in search else {}  # Counts only built-in tools.
     body |= {name: value for name, value in request.options.items() if name in ("temperature", "top_p")}
     if request.max_tokens:
         if request.max_tokens < _MIN_OUTPUT_TOKENS:
@@ -63,7 +67,7 @@ def _items(round: Round) -> Iterator[Json]:
         yield {"type": "message", "role": "user", "content": _content(round.message.content)}
         return
     follows_reasoning = False
-    for block, extra in parts(round.message):
+    for block, extra in parts(round.message._with_sources_as_text()):
         # An item must have its id if its reasoning comes before it, and must not have the id otherwise.
         kept = {key: value for key, value in extra.items() if key != "id" or follows_reasoning}
         if isinstance(block, ToolCall):
@@ -74,7 +78,7 @@ def _items(round: Round) -> Iterator[Json]:
             fields = {"content": content, "status": "completed"} if "id" in kept else {"content": block.text}
             yield {"type": "message", "role": "assistant"} | fields | kept
         else:
-            follows_reasoning = True
+            follows_reasoning |= extra["type"] == "reasoning"
             yield extra
     for result in round.results:
         yield {"type": "function_call_output", "call_id": result.id, "output": _content(result.content)}

@@ -47,7 +47,8 @@ class Vertex(wire.HttpAdapter[Route]):
         headers = {"x-goog-user-project": quota_project} if quota_project else {}
         if not _is_claude(target):
             post = self.gemini.prepare(request, target)
-            return replace(post, path=f"{publishers}/google{post.path}", headers=headers)
+            body = {name: value for name, value in post.body.items() if name != "toolConfig"}  # Vertex refuses ours.
+            return replace(post, path=f"{publishers}/google{post.path}", body=body, headers=headers)
         post = self.claude.prepare(request, target)
         body = {name: value for name, value in post.body.items() if name != "model"}
         path = f"{publishers}/anthropic/models/{quote(target.id, safe='@')}:streamRawPredict"
@@ -57,7 +58,7 @@ class Vertex(wire.HttpAdapter[Route]):
         self, endpoint: wire.Endpoint, post: wire.Post, target: wire.Target
     ) -> AsyncGenerator[Sequence[Chunk], None]:
         if _is_claude(target):
-            return endpoint.events(post)
+            return self.claude.receive(endpoint, post, target)
         from seamline_plugins.llm.google.reply import read_to_the_end
 
         return read_to_the_end(endpoint, post, _beta(endpoint))
