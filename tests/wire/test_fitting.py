@@ -19,7 +19,7 @@ from seamline.wire import SchemaRules, fitting, stream_fitted
 from seamline_plugins.agent.constrained_calls.offer import describe_tools
 from seamline_plugins.agent.constrained_calls.translation import Offer, reply_schema
 
-CLAUDES = ["anthropic", "vertex-claude"]
+CLAUDES = ["anthropic", "vertex-claude", "bedrock"]
 ODD = {"properties": {"$filter": {"type": "string"}, "rows": {"type": "array"}}, "required": ["$filter", "absent"]}
 
 

@@ -34,7 +34,7 @@ class Body(httpx.AsyncByteStream):
     def __init__(self, stream: Any) -> None:
         self.stream = stream
         self.size = 0
-        self.unread = 0  # Bytes since the last complete event. httpx-sse would buffer an endless line forever.
+        self.unread = 0  # Bytes since the last complete event. An endless line would be buffered forever.
         self.backlog = 0  # The data lines that have arrived and are not consumed, if we are far behind the server.
         self.burst = bytearray()
         self.arrived, self.taken = asyncio.Event(), asyncio.Event()

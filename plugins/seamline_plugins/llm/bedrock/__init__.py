@@ -28,6 +28,9 @@ class Bedrock(wire.HttpAdapter[Route]):
             options.append("cache")
         return Capabilities(images=True, audio=True, options=options, thinking=("off", "low", "medium", "high"))
 
+    def schema_rules(self, target: wire.Target) -> wire.SchemaRules:
+        return wire.SchemaRules(plain_names=family_of(target) == "anthropic", plain_answers=True)
+
     def prepare(self, request: Request, target: wire.Target) -> wire.Post:
         from seamline_plugins.llm.bedrock.reply import ReplyReader
         from seamline_plugins.llm.bedrock.request import request_body
