@@ -34,9 +34,7 @@ export class Step {
       const found = streamed.findIndex((each) => each instanceof Kind && each.text === text);
       return text?.trim() && (found < 0 ? new Kind(text) : streamed.splice(found, 1)[0]);
     });
-    // A search stands before the answer, which is the last text. The message does not say more about the order.
-    const answerAt = Math.max(0, blocks.findLastIndex((each) => each instanceof Markdown));
-    blocks.splice(answerAt, 0, ...searches.map(searchLine));
+    blocks.unshift(...searches.map(searchLine)); // The message does not say where they came between its blocks.
     blocks.push(citations && sources(citations));
     for (const stale of streamed) stale.element.remove();
     let previous = this.button;
