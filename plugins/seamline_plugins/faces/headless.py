@@ -6,15 +6,19 @@ import shutil
 import sys
 import time
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from typing import TextIO
 
 from seamline import Context, Invocation, hookimpl
-from seamline._util import event_types
-from seamline.llm import Search, ToolCall, Usage, format_sources
+from seamline._util import event_types, logger
+from seamline.agent import Result
+from seamline.llm import Search, Text, ToolCall, Usage, format_sources
 from seamline.sessions import Event, Session
+from seamline.slash import Prompt
 from seamline.text import inert, one_line
+from seamline.user import Display
 
-inject = ["agent", "sessions"]
+inject = ["agent", "sessions", "slash"]
 
 
 @hookimpl
@@ -27,7 +31,7 @@ def apply(ctx: Context) -> None:
         with JsonLines(out) if invocation.json else Progress() as report:
             async with ctx.sessions.open(resume=resume, fork=invocation.fork, on_event=report.on_event) as session:
                 report.begin(session)
-                result = await ctx.agent.run(session, task, schema=invocation.schema)
+                result = await _run_task(ctx, session, task, invocation)
         if result.text and not invocation.json:
             print(inert(result.text) if out.isatty() else result.text, file=out, flush=True)
         if result.citations and not invocation.json:  # Not on stdout, where a program may expect JSON.
@@ -35,6 +39,22 @@ def apply(ctx: Context) -> None:
         if result.error:
             raise result.error
         return 0
+
+
+async def _run_task(ctx: Context, session: Session, task: str, invocation: Invocation) -> Result:
+    """Run a turn or a slash command. Piped input never names a command, and follows a command's prompt."""
+    given = invocation.task or ""
+    if not (typed := ctx.slash.parse(session, given)):
+        return await ctx.agent.run(session, task, schema=invocation.schema)
+    piped = task.removeprefix(given)
+    if isinstance(outcome := await ctx.slash.run(typed), Prompt):
+        prompt = replace(outcome, attachments=[*outcome.attachments, Text(piped)]) if piped else outcome
+        return await ctx.agent.run(session, prompt.content, schema=invocation.schema)
+    if piped:
+        logger.warning("/%s started no turn, so the piped input was not used.", typed.name)
+    if outcome:
+        session.append(event_types.USER_DISPLAY, Display("markdown", str(outcome)).as_json())
+    return Result.of(session, str(outcome or ""))
 
 
 class JsonLines(AbstractContextManager["JsonLines"]):

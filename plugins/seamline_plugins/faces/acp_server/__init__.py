@@ -6,7 +6,7 @@ from seamline import Context, Invocation, SeamlineError, hookimpl, require_extra
 from seamline._util import logger
 from seamline_plugins.faces.acp_server.middleware import EditorBridge, editor_prompt
 
-inject = ["agent", "sessions", "llm", "tools", "fs", "user", "mcp_sessions"]
+inject = ["agent", "sessions", "llm", "tools", "fs", "user", "slash", "mcp_sessions"]
 
 
 @hookimpl

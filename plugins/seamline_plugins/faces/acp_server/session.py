@@ -3,17 +3,19 @@
 import asyncio
 from collections.abc import Awaitable, Sequence
 from contextlib import AsyncExitStack
+from dataclasses import replace
 from typing import Literal, TypeVar
 
 from acp import Client, RequestError, schema
 from pydantic import ValidationError
 
-from seamline import Context, SeamlineError
+from seamline import Context, Finding, SeamlineError
 from seamline._util import Json, event_types, logger
 from seamline.agent import Result
-from seamline.llm import Input, ToolCall, Usage
+from seamline.llm import Input, Text, ToolCall, Usage
+from seamline.slash import Prompt
 from seamline.text import one_line, well_formed
-from seamline.user import Question
+from seamline.user import Display, Question
 from seamline_plugins.faces.acp_server.tool_calls import ToolCallView
 from seamline_plugins.faces.acp_server.updates import UpdateSender, new_id
 
@@ -25,6 +27,7 @@ _STOP_REASONS: dict[str, StopReason] = {
 }
 Response = TypeVar("Response")
 _FORM = {"type": "object", "properties": {"answer": {"type": "string", "title": "Answer"}}, "required": ["answer"]}
+_TYPE_IT = "Type an answer"
 _OPTIONS: dict[str, tuple[str, Literal["allow_once", "allow_always", "reject_once"]]] = {
     "yes": ("Allow once", "allow_once"),
     "session": ("Allow for this session", "allow_always"),
@@ -50,8 +53,9 @@ class EditorSession:
         self.turn: asyncio.Task[None] | None = None  # None once cancelled, though the turn may still be cleaning up.
         self.turn_lock = asyncio.Lock()
         self.question_lock = asyncio.Lock()
+        self.commands: dict[str, str] = {}  # The slash commands that the editor has been told of.
         # Connect in the background, so that a slow server does not keep the user from typing.
-        self.connecting = asyncio.create_task(ctx.mcp_sessions.connect(self.session, servers))
+        self.connecting = asyncio.create_task(self._connect(servers))
 
     @property
     def model(self) -> str | None:
@@ -72,6 +76,7 @@ class EditorSession:
                 finally:
                     if self.session.history.turn != turn_before:  # Otherwise the turn was refused before it began.
                         usage = self.session.history.turn_usage
+                    self._announce_commands()
 
         self.turn = turn = asyncio.create_task(run_turn())
         try:
@@ -112,6 +117,17 @@ class EditorSession:
         async with self.turn_lock:
             await self.exits.aclose()
 
+    async def _connect(self, servers: dict[str, Json]) -> list[Finding]:
+        problems: list[Finding] = await self.ctx.mcp_sessions.connect(self.session, servers)
+        self._announce_commands()
+        return problems
+
+    def _announce_commands(self) -> None:
+        if (commands := self.ctx.slash.descriptions(self.session)) != self.commands:
+            self.commands, takes = commands, {"hint": "arguments"}
+            listed = [{"name": name, "description": text, "input": takes} for name, text in commands.items()]
+            self.updates.send(schema.AvailableCommandsUpdate.model_validate({"availableCommands": listed}))
+
     async def _prepare(self) -> None:
         problems = await asyncio.shield(self.connecting)
         while problems:
@@ -121,6 +137,13 @@ class EditorSession:
             self.updates.warn(*self.warnings.pop(0))
 
     async def _run(self, task: Sequence[Input]) -> Result:
+        line = task[0].text if task and isinstance(task[0], Text) else ""
+        if typed := self.ctx.slash.parse(self.session, line, self.chosen_model):
+            if not isinstance(outcome := await self.ctx.slash.run(typed), Prompt):
+                if outcome:
+                    await self.ctx.user.show(self.session, Display("markdown", str(outcome)))
+                return Result.of(self.session, "")
+            task = [*[Text(outcome.text)] * bool(outcome.text.strip()), *outcome.attachments, *task[1:]]
         history = self.session.history
         start = history.seq + 1
         result = await self.ctx.agent.run(self.session, task, self.chosen_model)
@@ -134,6 +157,9 @@ class EditorSession:
         """Send a permission request if there are choices, or else a form. Return None without a valid answer."""
         if not question.choices:
             return await self._ask_with_form(question)
+        if question.expects_text and self.updates.supports_forms:  # A request for permission takes no text.
+            answer = await self._ask_editor(replace(question, choices=[_TYPE_IT, *question.choices], is_open=False))
+            return await self._ask_with_form(question) if answer == _TYPE_IT else answer
         if view := self.updates.current_view():
             answer = await self._request_permission(view, question)
             self.updates.send(view.in_progress())

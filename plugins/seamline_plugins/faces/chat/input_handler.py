@@ -1,20 +1,18 @@
 """Handles the lines that the user enters, in order. A line that fails goes back into the input."""
 
 import asyncio
-import re
 from collections import deque
 from contextlib import suppress
 
 from seamline import SeamlineError
 from seamline._util import logger
 from seamline.fs import Fs
+from seamline.slash import Slash
 from seamline.text import one_line
 from seamline_plugins.faces.chat.commands import Commands
 from seamline_plugins.faces.chat.drawing import blocks
 from seamline_plugins.faces.chat.session import ActiveSession
 from seamline_plugins.faces.chat.terminal.screen import Screen
-
-_COMMAND = re.compile(r"/([a-z][a-z0-9-]*)(?:\s+(.*))?", re.DOTALL)
 
 
 class InputHandler:
@@ -85,9 +83,9 @@ class InputHandler:
 
     async def _parse_command(self, line: str) -> tuple[str, str] | None:
         """Return the name and the argument, or None for a message. "/tmp is full" is a message if /tmp exists."""
-        if not (found := _COMMAND.fullmatch(line.rstrip())):
+        if not (found := Slash.split(line)):
             return None
-        name, argument = found[1], found[2] or ""
+        name, argument = found
         if name not in self._commands.descriptions():
             if name == "exit":
                 return "quit", argument

@@ -9,7 +9,7 @@ import pytest
 from acp import schema
 
 from rig.box import is_alive, of_type, parse_lines
-from rig.mcp import fake_server, server_pids
+from rig.mcp import fake_server, prompt_server, sdk_server, server_pids
 from rig.server import calls, chat, fails, parallel_calls, says, sse
 
 PNG = base64.b64encode(b"\x89PNG\r\n\x1a\n....IEND....").decode()
@@ -393,3 +393,27 @@ async def test_the_model_can_ask_the_user_and_show_them_things(editors, model, f
     assert table == "| File | Bytes |\n| --- | --- |\n| a\\|b | 4 |"
     assert [option["name"] for option in editor.requests()[0]["options"]] == ["no", "blue"]
     assert "answered: blue" in str(model.requests[2]) and free_answer in model.tool_result()
+
+
+@pytest.mark.long
+async def test_a_servers_prompts_instructions_roots_and_questions_belong_to_its_session(box, model, editors):
+    forms = schema.ClientCapabilities.model_validate({"elicitation": {"form": {}}})
+    editor = await editors(*model.flags, "--approve", "all", capabilities=forms)
+    marsh = box.write("marsh/.keep", "").parent
+    ours = await editor.new(marsh, [schema.McpServerStdio(name="pond", **sdk_server(), env=[])])
+    theirs = await editor.new(mcp_servers=[schema.McpServerStdio(name="odd", **prompt_server([{"name": "p"}]), env=[])])
+    await editor.until(lambda: len(editor.updates("available_commands_update")) == 2)
+    updates = [each["params"] for each in editor.wire if each.get("method") == "session/update"]
+    listed = {each["sessionId"]: [it["name"] for it in each["update"]["availableCommands"]] for each in updates}
+    assert listed == {ours: ["pond:survey"], theirs: ["odd:p"]}
+
+    model.script(calls("pond__where"), calls("pond__ask", topic="dawn"), says("Done."), says("Done."))
+    editor.answers = ["Type an answer", "heron"]
+    await editor.say(ours, "/pond:survey marsh", "And be quick.")
+    sent = json.dumps(model.requests[-1])
+    assert "Survey marsh in spring." in sent and "And be quick." in sent and "Count before you wade." in sent
+    assert marsh.as_uri() in sent and model.tool_result() == "heron"
+
+    assert 'no command "/pond:survey"' in await editor.failure(editor.say(theirs, "/pond:survey marsh"))
+    await editor.say(theirs, "/tmp is full")
+    assert "Count before" not in json.dumps(model.requests[-1]) and "/tmp is full" in json.dumps(model.requests[-1])

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from rig.browser import HOSTILE, PHONE, Tab, in_a_browser
+from rig.mcp import prompt_server, with_servers
 from rig.server import calls, chat, fails, says
 from rig.web import WebServer, echo_model, prompt_guard
 
@@ -359,3 +360,15 @@ def test_a_reply_that_outgrows_markdown_is_shown_whole_as_plain_text(box, model,
             tab[".piece"].get_by_text(words).wait_for(state="attached")
         numbers = " ".join(map(str, range(3000)))
         assert tab[".step .markdown"].text_content() == f"**start** {'😀' * 150_000} {numbers} end "
+
+
+@in_a_browser
+def test_an_mcp_servers_prompt_is_listed_and_starts_a_turn(box, model, browser):
+    prompt = {"name": "Plan_trip", "description": "<b>Plan</b>", "arguments": [{"name": "city"}]}
+    flags = "--patch", with_servers(my_odd=prompt_server([prompt]))
+    with WebServer(box, *echo_model(box), *flags) as served, Tab(browser, served) as tab:
+        tab["#input"].fill("/")
+        tab["#input"].fill("/my_odd:P")
+        tab.sees("<b>Plan</b>", "#commands")
+        tab.send("/my_odd:Plan_trip Oslo")
+        tab.sees('{"city": "Oslo"}', ".user")

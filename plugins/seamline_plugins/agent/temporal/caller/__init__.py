@@ -13,7 +13,7 @@ from pydantic import Field
 from seamline import Context, Power, SeamlineError, hookimpl, require_extra
 from seamline._util import event_types
 from seamline.agent import AgentConfig, Result, Turn
-from seamline.llm import Request, Thinking
+from seamline.llm import Message, Request, Thinking
 from seamline.sessions import Session
 from seamline.slash import Prompt, Typed
 from seamline_plugins.agent.temporal import protocol
@@ -89,7 +89,8 @@ class RemoteRunner:
         end_data = await dispatcher.run_on_worker("command", event.seq, until=COMMAND_END)
         if error := dispatcher.read_error(end_data):
             raise error
-        return Prompt(end_data["prompt"]) if "prompt" in end_data else end_data["text"]
+        attached: Any = Message.from_json({"role": "user", "content": end_data.get("attachments", ())}).content
+        return Prompt(end_data["prompt"], attached) if "prompt" in end_data else end_data["text"]
 
     async def _dispatcher(self, session: Session) -> Dispatcher:
         if not self.ctx.sessions.is_shared:

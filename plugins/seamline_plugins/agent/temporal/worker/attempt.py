@@ -171,6 +171,8 @@ class Attempt:
             request = await checks.run(command)
             result = await self._ctx.slash.run(Typed(session, command["argument"], request.model, command["name"]))
             end_data: Json = {"prompt": result.text} if isinstance(result, Prompt) else {"text": result}
+            if isinstance(result, Prompt) and result.attachments:
+                end_data["attachments"] = [block.as_json() for block in result.attachments]
         except Exception as cause:
             error = SeamlineError.of(cause)
             end_data = {"error": {"code": error.code, "message": error.message}}

@@ -9,12 +9,20 @@ const hasKeyboard = matchMedia("(hover: hover)"); // On a phone, Enter is the on
 let draft; // {key} in sessionStorage. The key changes when a new session gets its id.
 let commands = {};
 
+async function loadCommands() {
+  const found = await get("/api/commands").catch(() => null); // Other requests will report the failure.
+  if (found) commands = found.commands;
+}
+
 export function startComposer(onSubmit) {
-  get("/api/commands").then(
-    (found) => (commands = found.commands),
-    () => {},
-  ); // Other requests will report the failure.
-  input.oninput = onInput;
+  loadCommands();
+  input.oninput = async () => {
+    onInput();
+    if (input.value !== "/") return;
+    const before = JSON.stringify(commands);
+    await loadCommands(); // An MCP server may have changed its prompts.
+    if (JSON.stringify(commands) !== before) onInput();
+  };
   input.onkeydown = (key) => {
     if (key.isComposing || key.keyCode === 229) return; // Safari ends a composition before it reports the Enter key.
     const [first] = matchingCommands();
@@ -83,7 +91,7 @@ function write(text) {
 }
 
 function matchingCommands() {
-  return /^\/[\w-]*$/.test(input.value)
+  return /^\/[\w:-]*$/.test(input.value)
     ? Object.keys(commands).filter((name) => `/${name}`.startsWith(input.value))
     : [];
 }

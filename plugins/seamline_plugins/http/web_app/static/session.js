@@ -54,7 +54,7 @@ export class Session {
 
   async send(text) {
     if (!this.id) await this.#create({});
-    const [typed, name] = /^\/([a-z][a-z0-9-]*)(?:\s+|$)/.exec(text) ?? [];
+    const [typed, name] = /^\/([a-z][a-z0-9-]*|[A-Za-z][\w-]*:[\w-]+)(?:\s+|$)/.exec(text) ?? [];
     if (name) await post(`${this.path}/commands`, { name, argument: text.slice(typed.length).trim() });
     else await post(`${this.path}/messages`, { text });
   }
