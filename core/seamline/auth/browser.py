@@ -62,8 +62,9 @@ class Browser:
     def _read_pasted_address(self) -> None:
         """Read without a buffer, since Python cannot exit while a thread holds the lock of `sys.stdin`."""
         with suppress(OSError, ValueError), open(sys.stdin.fileno(), "rb", buffering=0, closefd=False) as stdin:
-            if stdin.isatty() and os.tcgetpgrp(stdin.fileno()) != os.getpgrp():
-                return  # Reading would stop a job that runs in the background.
+            with suppress(OSError):  # Only the process's own terminal has a foreground.
+                if os.tcgetpgrp(stdin.fileno()) != os.getpgrp():
+                    return  # Reading would stop a job that runs in the background.
             while line := stdin.readline(MAX_ADDRESS_BYTES):
                 pasted = line.decode("utf-8-sig", "replace").strip().strip("\"'")
                 address = f"http://{pasted.removeprefix('http://')}"  # A browser may hide the scheme.

@@ -1,10 +1,11 @@
 """The settings of MCP servers, and the errors that a server can cause."""
 
+import re
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 from pydantic import AfterValidator, Field, SecretStr, ValidationError, model_validator
 
@@ -33,6 +34,14 @@ def _validate_redirect_uri(text: str) -> str:
     return text
 
 
+def _validate_resource(text: str) -> str:
+    url = urlsplit(text)
+    is_ambiguous = re.search(r"[^!-~]|[#\\]|/\.\.?(/|\?|$)", unquote(text)) or "@" in url.netloc
+    if not url.scheme or is_ambiguous:
+        raise ValueError("this must be a URI such as https://example.com/mcp, with no user and no fragment")
+    return text
+
+
 class ServerOAuth(PluginConfig):
     """How to log in to a server. Most servers need none of these settings."""
 
@@ -46,7 +55,7 @@ class ServerOAuth(PluginConfig):
     issuer: Annotated[str, AfterValidator(_validate_issuer)] | None = Field(
         None, description="The login server. By default, the one that the MCP server names."
     )
-    resource: Annotated[str, AfterValidator(_validate_url)] | None = Field(
+    resource: Annotated[str, AfterValidator(_validate_resource)] | None = Field(
         None, description="What the tokens are for, if the server's metadata names another URL than its own."
     )
     assume_pkce: bool = Field(False, description="Whether to log in even if the login server lists no PKCE method.")

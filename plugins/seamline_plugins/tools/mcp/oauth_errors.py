@@ -43,9 +43,9 @@ def explain_request_error(login: ServerLogin, error: OAuthError | SeamlineError)
         return _RequestFailure("cannot use its login:", error.message)
     run = f"Run: {login.command()}"
     challenge = error.challenge if isinstance(error, AuthorizationRequiredError) else None
-    if not is_logged_in and challenge and challenge.resource_metadata_url:
+    if challenge and not is_logged_in and challenge.resource_metadata_url:
         return _RequestFailure("needs a login.", run)
-    if not is_logged_in:  # Nothing says that the server has OAuth.
+    if challenge and not is_logged_in:  # Nothing says that the server has OAuth.
         status = error.response.status_code if error.response else 401
         return _RequestFailure(f"answered {status}.", f"Give it a valid token in its headers, or log in. {run}")
     if challenge and challenge.insufficient_scope:
@@ -54,7 +54,7 @@ def explain_request_error(login: ServerLogin, error: OAuthError | SeamlineError)
     if isinstance(error, AuthorizationRequiredError):
         return _RequestFailure(f"needs a new login. {_describe(login, error)}", run)
     fix = "Try again later." if isinstance(error, OAuthUnavailableError) else _FIXES.get(error.reason, "")
-    cause = f"could not refresh its login. {_describe(login, error)}"
+    cause = f"could not be given a token. {_describe(login, error)}"
     return _RequestFailure(cause, f"{fix} If that does not help, log in again. {run}".lstrip())
 
 
