@@ -4,33 +4,30 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
-from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
-from seamline import Context, Finding, Power, SeamlineError
-from seamline._util import Json
-from seamline.auth import Login
+from seamline import Context, Finding, Power
 from seamline.powers import host_of
 from seamline.sessions import Session
-from seamline_plugins.tools.mcp.config import Server, ServerOAuth
+from seamline_plugins.tools.mcp.config import Server
+from seamline_plugins.tools.mcp.stored_login import StoredLogin
 
 if TYPE_CHECKING:
     from seamline.agent import Result, Turn
-    from seamline_plugins.tools.mcp.toolset import Toolset
 
 
-class ServerLogin(Login):
-    """The login to one server. What it stores is the SDK's own record of the tokens."""
+class _Toolset(Protocol):
+    name: str
+    prefix: str
+    server: Server
+    failure: Finding | None
+    login: ServerLogin | None
 
-    def __init__(self, ctx: Context, name: str, server: Server) -> None:
-        super().__init__(ctx, name, server.url or "")
-        self.server = server
-        self.settings = server.oauth or ServerOAuth()
-        self.client_secret = self.settings.client_secret.get_secret_value() if self.settings.client_secret else ""
-        ctx.secrets.add_settings({"client_secret": self.client_secret})
-        self.last_used: Json | None = None  # What was stored when a request last looked.
+    async def connect(self) -> None: ...
 
+
+class ServerLogin(StoredLogin):
     def log_in(self, scopes: Sequence[str]) -> None:
         from seamline_plugins.tools.mcp.oauth import finish_login, redirect_port, start_login
 
@@ -43,31 +40,15 @@ class ServerLogin(Login):
 
         return f"the login has ended. Run: {self.command()}" if has_ended(self.usable()) else None
 
-    def usable(self) -> Json | None:
-        """Return what is stored. An auth.json that cannot be read must not stop a server that needs no login."""
-        with suppress(SeamlineError):
-            return self.stored()
-        return None
-
-    def login_server(self, field: str) -> str | None:
-        """Return the `issuer` or the `token_endpoint` of the stored login."""
-        match self.usable():
-            case {"tokens": {"authorization_server": dict(server)}} if isinstance(server.get(field), str):
-                return str(server[field])
-        return None
-
-    def check_host(self, url: str | None) -> None:
-        if url:
-            self._check_policies(url)
-
     def powers(self, tools: str) -> Iterator[Power]:
         """A run discovers nothing. So apart from the server, it reaches only the stored login's token endpoint."""
         url = self.login_server("token_endpoint")
         if url and host_of(url) not in (host_of(self.url), host_of(self.settings.issuer or "")):
+            yield Power("network", host_of(url), tools=())  # Connecting needs a token, even if the tools are denied.
             yield Power("network", host_of(url), tools=[tools], by=f"the login of {self.name}")
 
 
-def offer_logins(ctx: Context, toolsets: Sequence[Toolset]) -> None:
+def offer_logins(ctx: Context, toolsets: Sequence[_Toolset]) -> None:
     """Give a login to each toolset whose server can take one. Call this in `apply`."""
     logins = {each: ServerLogin(ctx, each.name, each.server) for each in toolsets if each.server.can_log_in}
     for toolset, login in logins.items():

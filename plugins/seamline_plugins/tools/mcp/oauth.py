@@ -29,8 +29,8 @@ from seamline._util import Json
 from seamline.network import make_client
 from seamline.wire import USER_AGENT
 from seamline_plugins.tools.mcp.config import ServerOAuth
-from seamline_plugins.tools.mcp.login import ServerLogin
 from seamline_plugins.tools.mcp.oauth_errors import explain_login_error, explain_request_error
+from seamline_plugins.tools.mcp.stored_login import StoredLogin
 
 PROBE_SECONDS = 30
 _USER = "user"  # The SDK serves many users and browser sessions. auth.json has one user's tokens.
@@ -39,7 +39,7 @@ _USER = "user"  # The SDK serves many users and browser sessions. auth.json has 
 class StoredLoginAuth(httpx2.Auth):
     """Sends the stored login's token, and refreshes the token. It never starts a login, and so waits for nobody."""
 
-    def __init__(self, login: ServerLogin) -> None:
+    def __init__(self, login: StoredLogin) -> None:
         self.login = login
         self.store = _AuthJsonStore(login)
 
@@ -68,7 +68,7 @@ def redirect_port(settings: ServerOAuth) -> int:
     return urlsplit(settings.redirect_uri or "").port or settings.redirect_port
 
 
-async def start_login(login: ServerLogin, port: int, scopes: Sequence[str]) -> tuple[UserAuth, AuthorizationRequest]:
+async def start_login(login: StoredLogin, port: int, scopes: Sequence[str]) -> tuple[UserAuth, AuthorizationRequest]:
     """Find the login server, register with it if need be, and return the page to send the user to."""
     given, store, steps = login.settings, _AuthJsonStore(login), _LoginSteps(login)
     if login.client_secret and not given.client_id:
@@ -90,20 +90,20 @@ async def start_login(login: ServerLogin, port: int, scopes: Sequence[str]) -> t
         return auth, await auth.start_authorization(challenge, session_id=_USER, additional_scopes=_split(scopes))
 
 
-async def finish_login(login: ServerLogin, auth: UserAuth, redirected_to: str) -> None:
+async def finish_login(login: StoredLogin, auth: UserAuth, redirected_to: str) -> None:
     with _explaining(login):
         await auth.finish_authorization(redirected_to, session_id=_USER)
 
 
 @contextmanager
-def _explaining(login: ServerLogin) -> Iterator[None]:
+def _explaining(login: StoredLogin) -> Iterator[None]:
     try:
         yield
     except (OAuthError, httpx2.RequestError) as error:
         raise explain_login_error(login, error) from error
 
 
-async def _request_challenge(login: ServerLogin) -> Challenge | None:
+async def _request_challenge(login: StoredLogin) -> Challenge | None:
     """Ask as a run does. The SDK would ask without the server's headers, and with a POST, which SSE does not take."""
     server = login.server
     ping = None if server.is_sse else {"jsonrpc": "2.0", "id": 0, "method": "ping"}
@@ -114,7 +114,7 @@ async def _request_challenge(login: ServerLogin) -> Challenge | None:
             return Challenge.from_response(response, login.url)
 
 
-def _make_settings(login: ServerLogin, issuer: str | None, redirect_uri: str | None = None) -> ServerSettings:
+def _make_settings(login: StoredLogin, issuer: str | None, redirect_uri: str | None = None) -> ServerSettings:
     given, client = login.settings, None
     if given.client_id and (issuer := given.issuer or issuer):
         client = RegisteredClient(issuer=issuer, client_id=given.client_id, client_secret=login.client_secret or None)
@@ -133,7 +133,7 @@ def _split(scopes: Sequence[str]) -> list[str]:
     return " ".join(scopes).split()
 
 
-def _make_auth(login: ServerLogin, store: "_AuthJsonStore", steps: OAuthSteps, settings: ServerSettings) -> UserAuth:
+def _make_auth(login: StoredLogin, store: "_AuthJsonStore", steps: OAuthSteps, settings: ServerSettings) -> UserAuth:
     app = OAuthApp(
         "Seamline",
         store=store,
@@ -144,7 +144,7 @@ def _make_auth(login: ServerLogin, store: "_AuthJsonStore", steps: OAuthSteps, s
     return app.auth(login.url, user_id=_USER)
 
 
-def _make_http_client(login: ServerLogin) -> httpx2.AsyncClient:
+def _make_http_client(login: StoredLogin) -> httpx2.AsyncClient:
     async def check_host(request: httpx2.Request) -> None:
         try:
             login.check_host(str(request.url))
@@ -155,7 +155,7 @@ def _make_http_client(login: ServerLogin) -> httpx2.AsyncClient:
 
 
 class _LoginSteps(OAuthSteps):
-    def __init__(self, login: ServerLogin) -> None:
+    def __init__(self, login: StoredLogin) -> None:
         self.login = login
 
     async def discover(self, ctx: StepContext, /) -> Discovery:
@@ -173,7 +173,7 @@ class _RunSteps(OAuthSteps):
 class _AuthJsonStore(InMemoryOAuthStore):
     """Keeps the tokens in auth.json, and a login that is in progress in memory."""
 
-    def __init__(self, login: ServerLogin) -> None:
+    def __init__(self, login: StoredLogin) -> None:
         super().__init__()
         self.login = login
 

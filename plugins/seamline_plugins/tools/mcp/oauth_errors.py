@@ -8,7 +8,7 @@ from mcp.client.oauth import AuthorizationRequiredError, OAuthError, OAuthUnavai
 from seamline import SeamlineError
 from seamline.text import one_line
 from seamline_plugins.tools.mcp.config import NeedsLogin, ServerFailure
-from seamline_plugins.tools.mcp.login import ServerLogin
+from seamline_plugins.tools.mcp.stored_login import StoredLogin
 
 MAX_SCOPES = 50
 _SCOPE = re.compile(r"[!#-\[\]-~]{1,200}")  # RFC 6749, section 3.3.
@@ -33,7 +33,7 @@ class _RequestFailure(NeedsLogin, OAuthError):
         self.cause, self.fix = cause, fix
 
 
-def explain_request_error(login: ServerLogin, error: OAuthError | SeamlineError) -> ServerFailure:
+def explain_request_error(login: StoredLogin, error: OAuthError | SeamlineError) -> ServerFailure:
     """Explain why a request of a run could not be authorized."""
     try:
         is_logged_in = bool(login.stored())
@@ -58,7 +58,7 @@ def explain_request_error(login: ServerLogin, error: OAuthError | SeamlineError)
     return _RequestFailure(cause, f"{fix} If that does not help, log in again. {run}".lstrip())
 
 
-def explain_login_error(login: ServerLogin, error: OAuthError | httpx2.RequestError) -> SeamlineError:
+def explain_login_error(login: StoredLogin, error: OAuthError | httpx2.RequestError) -> SeamlineError:
     """Explain why `seamline auth login` failed."""
     if isinstance(error, httpx2.RequestError):
         text = str(error) or type(error).__name__
@@ -73,7 +73,7 @@ def explain_login_error(login: ServerLogin, error: OAuthError | httpx2.RequestEr
     return SeamlineError("AUTH", f'cannot log in to "{login.name}": {text}')
 
 
-def _describe(login: ServerLogin, error: OAuthError) -> str:
+def _describe(login: StoredLogin, error: OAuthError) -> str:
     """Keep the SDK's first sentence, which has the cause. Seamline's own explanation of the cause is better still."""
     cause = error.__cause__
     while cause and not isinstance(cause, SeamlineError):

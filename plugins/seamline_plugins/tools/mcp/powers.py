@@ -39,8 +39,8 @@ def _connection_powers(name: str, prefix: str, written: Written, url: object) ->
         yield Power("network", host, setting=("url",), tools=[f"{prefix}*"], by=f"the tools of {name}")
         match written.settings.get("oauth"):  # The host of a stored login is declared by `ServerLogin`.
             case {"issuer": str(issuer)}:
-                by = f"the login of {name}"
-                yield Power("network", _host(issuer), setting=("oauth", "issuer"), tools=[f"{prefix}*"], by=by)
+                power = Power("network", _host(issuer), setting=("oauth", "issuer"), tools=())
+                yield from (power, power._replace(tools=[f"{prefix}*"], by=f"the login of {name}"))
 
 
 def _tool_powers(prefix: str, written: Written) -> Iterator[Power]:

@@ -171,7 +171,7 @@ class HttpTransport:
     @property
     def http_failure(self) -> ServerFailure | None:
         if self.connection_failure:
-            return ServerFailure(f"cannot be reached: {self.connection_failure}", "")
+            return ServerFailure(f"failed: {self.connection_failure}", "")
         if self.status < 300:
             return None
         fix = f"Check its url, or try transport: {'http' if self.server.is_sse else 'sse'}."

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import httpx
 import pytest
+from mcp.server.mcpserver import MCPServer
 from starlette.responses import RedirectResponse, Response
 
 from rig.agent import log_of, patch, play, problems, scripted, use
@@ -386,3 +387,13 @@ async def test_a_dead_proxy_or_an_unknown_certificate_is_not_blamed_on_the_serve
         texts = [record.getMessage() for record in caplog.records if record.name == "seamline"]
         texts += [refusal(box)] if path == "mcp" else []
     assert texts and all(fault in text and "hidden" not in text and "its url" not in text for text in texts)
+
+
+async def test_a_server_that_needs_no_login_works_even_if_auth_json_is_damaged(server):
+    store.path().parent.mkdir(exist_ok=True)
+    store.path().write_text("{")
+    public = MCPServer("tracker", log_level="CRITICAL")
+    public.add_tool(lambda: "open", name="scopes")
+    server.override = public.sse_app()
+    with_servers(tracker={"url": f"http://{server.address}/sse"})
+    assert (await use(SCOPES, **USING)).text == "open"
