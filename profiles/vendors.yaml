@@ -39,6 +39,10 @@ plugins:
           base_url: https://dashscope-intl.aliyuncs.com/compatible-mode/v1
           api_key_env: DASHSCOPE_API_KEY
           compat: {thinking: enable_thinking}
+        qwen-cn: # Each region has its own keys, so each has its own variable.
+          base_url: https://dashscope.aliyuncs.com/compatible-mode/v1
+          api_key_env: DASHSCOPE_CN_API_KEY
+          compat: {thinking: enable_thinking}
         kimi:
           base_url: https://api.moonshot.ai/v1
           api_key_env: MOONSHOT_API_KEY
@@ -55,6 +59,37 @@ plugins:
           base_url: https://api.mistral.ai/v1
           api_key_env: MISTRAL_API_KEY
           compat: {call_ids: nine-characters, assistant_after_tool: true, stream_usage: false}
+        xai:
+          base_url: https://api.x.ai/v1
+          api_key_env: XAI_API_KEY
+          compat: {lacks: [stop]}
+        together:
+          base_url: https://api.together.ai/v1
+          api_key_env: TOGETHER_API_KEY
+        fireworks:
+          base_url: https://api.fireworks.ai/inference/v1
+          api_key_env: FIREWORKS_API_KEY
+          compat: {json_with_tools: false}
+        zhipu:
+          base_url: https://open.bigmodel.cn/api/paas/v4
+          api_key_env: ZHIPUAI_API_KEY
+          compat:
+            reasoning_field: reasoning_content
+            thinking: thinking
+            lacks: [parallel_tools]
+            overflow: [prompt exceeds max length]
+        zai: # Zhipu outside China.
+          base_url: https://api.z.ai/api/paas/v4
+          api_key_env: ZAI_API_KEY
+          compat:
+            reasoning_field: reasoning_content
+            thinking: thinking
+            lacks: [parallel_tools]
+            overflow: [prompt exceeds max length]
+        qianfan:
+          base_url: https://qianfan.baidubce.com/v2
+          api_key_env: QIANFAN_API_KEY
+          compat: {max_tokens_field: max_completion_tokens, thinking: thinking, json_with_tools: false}
         litellm:
           base_url: http://localhost:4000/v1
           api_key_env: LITELLM_API_KEY

@@ -6,13 +6,16 @@ genai-prices, or from LiteLLM if genai-prices has none. Both sources are under t
 
 import json
 import re
-from datetime import UTC, date, datetime, time, timedelta
+from datetime import date
 from importlib import metadata
 
 from genai_prices.data import providers
 
+from catalog_facts import EXTRA_ENTRIES, FILE_KEYS, PATTERNS, corrected
+from catalog_prices import find_cost
 from seamline.llm import Model
 from seamline.llm.catalog import FORMAT, SHIPPED
+from seamline.llm.families import parse_name
 from seamline_plugins.llm.anthropic.thinking import BUDGETS, EFFORTS
 
 # Each route's providers in LiteLLM, the prefix of their ids there, and its provider in genai-prices.
@@ -25,20 +28,21 @@ ROUTES = {
     "bedrock": (["bedrock_converse"], "", None),  # genai-prices lacks the regional prices of Vertex and Bedrock.
     "deepseek": (["deepseek"], "deepseek/", "deepseek"),
     "qwen": (["dashscope"], "dashscope/", None),
+    "qwen-cn": (["qwen_ai_platform"], "qwen_ai_platform/", None),
     "kimi": (["moonshot"], "moonshot/", "moonshotai"),
     "groq": (["groq"], "groq/", "groq"),
     "mistral": (["mistral"], "mistral/", "mistral"),
+    "xai": (["xai"], "xai/", "x-ai"),
+    "together": (["together_ai"], "together_ai/", "together"),
+    "fireworks": (["fireworks_ai"], "fireworks_ai/", None),
+    "zai": (["zai"], "zai/", "zai"),
+    "zhipu": (["bigmodel"], "bigmodel/", None),  # genai-prices has only Zhipu's cheapest tier.
+    "qianfan": ([], "", None),
 }
-# OpenRouter lists hundreds of models with prices, so a refresh is better than a copy. It passes on cache marks.
-PATTERNS = {"openrouter": {"anthropic/*": {"compat": {"cache": "marks"}}}}
+ID_FORMS = {"groq": ".*", "together": ".+/.+", "fireworks": "accounts/.+"}  # Elsewhere, an id has no slash.
 NOT_FOR_AGENTS = re.compile(r"^ft:|@default|tts|realtime|search|computer-use|robotics|live|image|guard|-exp|gemma-2")
-RATES = {
-    "input": ("input_mtok", "input_cost_per_token"),
-    "output": ("output_mtok", "output_cost_per_token"),
-    "cache_read": ("cache_read_mtok", "cache_read_input_token_cost"),
-    "cache_write": ("cache_write_mtok", "cache_creation_input_token_cost"),
-    "cache_write_long": ("cache_write_1h_mtok", "cache_creation_input_token_cost_above_1hr"),
-}
+# The few models of Bedrock that have a profile, and that some regions also serve by the bare id.
+ON_DEMAND = re.compile(r"amazon\.nova-(micro|lite|pro)-|deepseek\.")
 TODAY = date.today()
 
 
@@ -46,28 +50,42 @@ def main():
     litellm = metadata.distribution("litellm")  # Not imported, since that would fetch from the network.
     table = json.loads(litellm.locate_file("litellm/model_prices_and_context_window_backup.json").read_bytes())
     sources = [f"{name} {metadata.version(name)}" for name in ("genai-prices", "litellm")]
-    found = {route: dict(sorted(find_entries(route, table).items())) for route in ROUTES}
-    # Responses accepts no audio, so audio models are listed under openai-chat.
-    audio_models = [id for id in found["openai"] if "audio" in id]
-    found["openai-chat"] = {id: found["openai"].pop(id) for id in audio_models}
-    for route, route_entries in (found | {route: {} for route in PATTERNS}).items():
-        parts = {"models": dict(PATTERNS.get(route, {})), "retired": {}}
-        for id, entry in route_entries.items():
-            part = "retired" if entry.get("deprecation_date", "9999") <= str(TODAY) else "models"
-            parts[part][id] = describe(route.removesuffix("-chat"), id, entry)
-        head = json.dumps({"format": FORMAT, "date": str(TODAY), "sources": sources})
+    for route, parts in build(table).items():
+        head = json.dumps({"format": FORMAT, "date": str(TODAY), "sources": sources} | FILE_KEYS.get(route, {}))
         body = ", ".join(f'"{part}": {format_models(models)}' for part, models in parts.items())
         (SHIPPED / f"{route}.json").write_text(f"{head[:-1]}, {body}}}\n")
-        print(f"{route}: {len(parts['models'])} models, and {len(parts['retired'])} retired")
+        print(f"{route}: {len(parts['models'])} entries, and {len(parts['unlisted'])} unlisted")
 
 
 def format_models(models):
     return "{" + ",".join(f"\n{json.dumps(id)}: {json.dumps(model)}" for id, model in models.items()) + "\n}"
 
 
+def build(table):
+    """Return the listed and the unlisted entries of each route."""
+    found = {route: find_entries(route, table) for route in ROUTES}
+    # Zhipu and Alibaba serve the same models in two regions, at different prices.
+    limits = {id: without_prices(entry) for id, entry in found["zai"].items() if find_priced_model("zhipuai", id)}
+    found["zhipu"] = found["zhipu"] | {id: entry | found["zhipu"].get(id, {}) for id, entry in limits.items()}
+    for id, entry in found["qwen-cn"].items():
+        entry.setdefault("deprecation_date", found["qwen"].get(id, {}).get("deprecation_date"))
+    # Responses accepts no audio, so the models that are made for audio are listed under openai-chat.
+    found["openai-chat"] = {id: found["openai"].pop(id) for id in list(found["openai"]) if "audio" in id}
+    files = {route: {"models": dict(PATTERNS.get(route, {})), "unlisted": {}} for route in found | PATTERNS}
+    for route, entries in found.items():
+        for id in sorted(entries):
+            target = alias_target(id, entries)
+            model = describe(route.removesuffix("-chat"), target, entries[target])
+            if target != id:
+                model.pop("name", None)
+            is_listed = is_callable(route, id, entries) and not is_retired(id, entries)
+            files[route]["models" if is_listed else "unlisted"][id] = model
+    return files
+
+
 def find_entries(route, table):
     litellm_providers, prefix, _ = ROUTES[route]
-    found = {}
+    found = dict(EXTRA_ENTRIES.get(route, {}))
     for key, entry in table.items():
         id = key.removeprefix(prefix)
         if (
@@ -75,38 +93,95 @@ def find_entries(route, table):
             and entry.get("mode") in ("chat", "responses")
             and entry.get("supports_function_calling")
             and not NOT_FOR_AGENTS.search(id)
-            and (route == "groq" or "/" not in id)
+            and re.fullmatch(ID_FORMS.get(route, "[^/]+"), id)
         ):
             # An Azure entry omits flags that OpenAI's entry for the same model has.
             flags = {name: value for name, value in table.get(id, {}).items() if name.startswith("supports_")}
-            found[id] = (flags if route == "azure" else found.get(id, {})) | entry
+            found[id] = corrected(route, id, (flags if route == "azure" else found.get(id, {})) | entry)
     return found
+
+
+def without_prices(entry):
+    return {name: value for name, value in entry.items() if not re.search("cost|pricing", name)}
+
+
+def is_retired(id, entries):
+    """Whether the model's date has passed. A model with no date went no later than the model that replaced it."""
+
+    def has_gone(entry):
+        return (entry.get("deprecation_date") or "9999") <= str(TODAY)
+
+    name = parse_name(id)
+    if entries[id].get("deprecation_date") or not name.version or "latest" in id:
+        return has_gone(entries[id])
+    gone = [parse_name(other) for other, entry in entries.items() if has_gone(entry) and "preview" not in other]
+    versions = [other.version for other in gone if other.family == name.family]
+    return any(version > name.version or (version == name.version and "preview" in id) for version in versions)
+
+
+def is_callable(route, id, entries):
+    entry = entries[id]
+    if route == "bedrock":  # A model that has an inference profile is served only through the profile.
+        has_profile = any(f"{place}.{id}" in entries for place in ("us", "global"))
+        return not (id.startswith("anthropic.") or (has_profile and not ON_DEMAND.match(id)))
+    if route == "deepseek":  # The table also has names of open weights, which are not on DeepSeek's page of prices.
+        return "source" in entry
+    return route in ("openai", "azure") or entry.get("mode") != "responses"
+
+
+def alias_target(id, entries):
+    """Return the newest model of the alias's family that has the alias's prices and limits, or else `id`.
+
+    The sources keep a model's own entry current, but not that of an alias such as `gemini-flash-latest`.
+    """
+
+    def figures(entry):
+        keys = "input_cost_per_token", "output_cost_per_token", "max_input_tokens", "max_output_tokens"
+        return [entry.get(key) for key in keys]
+
+    if not id.endswith("-latest") or (alias := parse_name(id)).version or None in figures(entries[id]):
+        return id
+    names = {other: parse_name(other) for other in entries if figures(entries[other]) == figures(entries[id])}
+    versions = {other: name.version for other, name in names.items() if name.family == alias.family and name.version}
+    return max(sorted(versions), key=versions.get, default=id)
 
 
 def describe(route, id, entry):
     priced = find_priced_model(ROUTES[route][2], id)
     inputs = {"text": True, "image": entry.get("supports_vision"), "audio": entry.get("supports_audio_input")}
-    lacks = []
-    if entry.get("supports_sampling_params") is False:
-        lacks += ["temperature", "top_p"]
-    if entry.get("supports_native_structured_output", entry.get("supports_response_schema")) is False:
-        lacks.append("schema")
-    if route == "bedrock" and not entry.get("supports_prompt_caching"):
-        lacks.append("cache")
-    compat = ({"lacks": lacks} if lacks else {}) | ({"json_with_tools": False} if id.startswith("gemini-2") else {})
+    thinking = thinking_levels(route, id, entry) if entry.get("supports_reasoning") else []
+    takes_more_images = route == "anthropic" and entry.get("max_input_tokens", 0) > 200_000
     model = {
         "name": priced and priced.name,
         "inputs": [kind for kind, taken in inputs.items() if taken or kind in entry.get("supported_modalities", ())],
+        "image_limits": PATTERNS[route]["*"]["image_limits"] | {"count": 600} if takes_more_images else None,
         "context_window": entry.get("max_input_tokens"),
         "max_tokens": entry.get("max_output_tokens"),
-        "thinking": thinking_levels(route, id, entry) if entry.get("supports_reasoning") else [],
-        "cost": (priced and genai_prices_cost(priced)) or litellm_cost(entry),
-        "compat": compat or None,
+        "thinking": thinking,
+        "cost": find_cost(priced, entry, TODAY),
+        "compat": compat_flags(route, id, entry, thinking),
     }
-    if model["cost"] and (search := search_price(priced, entry)) is not None:
-        model["cost"]["search"] = search
     known = {name: value for name, value in model.items() if value is not None}
-    return Model.model_validate(known).model_dump(exclude_defaults=True)
+    return Model.model_validate(known).model_dump(mode="json", exclude_defaults=True)
+
+
+def compat_flags(route, id, entry, thinking):
+    lacks = []
+    if entry.get("supports_sampling_params") is False:
+        lacks += ["temperature", "top_p"]
+    has_schema = entry.get("supports_response_schema", route not in ("zai", "zhipu"))
+    if entry.get("supports_native_structured_output", has_schema) is False:
+        lacks.append("schema")
+    if route == "bedrock" and not entry.get("supports_prompt_caching"):
+        lacks.append("cache")
+    flags = {"lacks": lacks} if lacks else {}
+    if id.startswith("gemini-2"):
+        flags["json_with_tools"] = False
+    if route in ("together", "fireworks") and entry.get("supports_reasoning"):
+        flags["reasoning_field"] = "reasoning_content"
+    if route == "together" and isinstance(thinking, dict):  # Together's switch is not in the field of its efforts.
+        flags["thinking"] = "reasoning"
+    return flags
 
 
 def thinking_levels(route, id, entry):
@@ -130,67 +205,15 @@ def thinking_levels(route, id, entry):
     if route in ("openai", "azure") or "gpt" in id:
         levels = ("off", "minimal", "low", "medium", "high", "xhigh", "max")
         return [level for level in levels if has(level, level in ("low", "medium", "high"))]
-    return None
+    return {"off": False, "high": True} if route == "together" else None
 
 
 def find_priced_model(provider_id, id):
     """Return the model if genai-prices names it exactly. Its patterns could give a new model an old model's price."""
     undated = re.sub(r"-(20\d\d-?\d\d-?\d\d|latest)$", "", id)
     provider = next((each for each in providers if each.id == provider_id), None)
-    found = provider and provider.find_model(id)
-    return found if found and found.id in (id, undated) else None
-
-
-def genai_prices_cost(model):
-    """Return the model's cost. If the price depends on the hour, use the highest price of the coming week."""
-    start = datetime.combine(TODAY, time(), UTC)
-    hours = range(7 * 24 if is_hourly(model) else 1)
-    costs = []
-    for prices in (model.get_prices(start + timedelta(hours=hour)) for hour in hours):
-        rates = {ours: getattr(prices, theirs, None) for ours, (theirs, _) in RATES.items()}
-        steps = {
-            ours: {0: getattr(rate, "base", rate)} | {tier.start: tier.price for tier in getattr(rate, "tiers", ())}
-            for ours, rate in rates.items()
-            if rate is not None
-        }
-        costs.append(cost_of(steps))
-    return max(filter(None, costs), key=lambda cost: cost["input"], default=None)
-
-
-def search_price(priced, entry):
-    if priced and (thousand := getattr(priced.get_prices(datetime.now(UTC)), "web_searches_kcount", None)):
-        return float(thousand / 1000)
-    return entry.get("search_context_cost_per_query", {}).get("search_context_size_medium")
-
-
-def is_hourly(model):
-    conditions = model.prices if isinstance(model.prices, list) else []
-    return any(hasattr(each.constraint, "start_time") for each in conditions)
-
-
-def litellm_cost(entry):
-    steps = {}
-    for ours, (_, theirs) in RATES.items():
-        for tier in entry.get("tiered_pricing") or [entry]:
-            if theirs in tier:
-                steps.setdefault(ours, {})[int(tier.get("range", [0])[0])] = tier[theirs] * 1e6
-        for key, price in entry.items():
-            if above := re.fullmatch(rf"{theirs}_above_(\d+)k_tokens", key):
-                steps.setdefault(ours, {})[int(above[1]) * 1000] = price * 1e6
-    return cost_of(steps)
-
-
-def cost_of(steps):
-    """Build a cost with tiers. `steps` maps each rate to its prices, by the prompt size above which each applies."""
-
-    def rates(above):
-        reached = {name: [start for start in prices if start <= above] for name, prices in steps.items()}
-        return {name: round(float(steps[name][max(starts)]), 6) for name, starts in reached.items() if starts}
-
-    if not {"input", "output"} <= rates(0).keys():
-        return None
-    starts = sorted({start for prices in steps.values() for start in prices} - {0})
-    return rates(0) | {"tiers": [{"above": start} | rates(start) for start in starts]}
+    found = provider and provider.find_model(id.lower())
+    return found if found and found.id.lower() in (id.lower(), undated.lower()) else None
 
 
 if __name__ == "__main__":

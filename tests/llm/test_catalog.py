@@ -1,20 +1,17 @@
 """The catalog, and finding a model in it."""
 
 import json
-import runpy
-import sys
+from datetime import date, timedelta
 from functools import reduce
-from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from rig.agent import adapter, dump_config, failure, llm_of, logged, patch, plugin, problems, run
-from rig.box import CHECKOUT
 from rig.server import fails, json_reply, says
 from seamline import Harness, SeamlineError
-from seamline.llm import Cost, Finish, Model, Request, RouteInfo, TextDelta, Usage
+from seamline.llm import Cost, Finish, Model, Request, RouteInfo, TextDelta, Usage, catalog
 from seamline.llm.catalog import shipped_routes
 
 
@@ -73,7 +70,7 @@ def test_a_merge_takes_the_last_word_on_each_field_and_each_header(layers):
     assert vars(reduce(Model.under, map(Model.model_validate, layers), Model())) == vars(Model(**expected))
 
 
-@pytest.mark.parametrize("route", sorted({*shipped_routes()} - {"openrouter"}))
+@pytest.mark.parametrize("route", sorted({*shipped_routes()} - {"openrouter", "ollama", "llama-cpp", "lmstudio"}))
 def test_every_shipped_model_can_be_asked_at_each_of_its_levels(route):
     llm = llm_of(patch=["vertex", "bedrock"])
     provider = llm.adapter(route)
@@ -167,7 +164,10 @@ async def test_resuming_with_a_model_that_is_gone_says_so_and_offers_the_way_on(
 
 async def test_a_route_can_borrow_a_catalog_without_taking_its_names():
     llm = llm_of()
-    assert llm.model("openai-chat", "gpt-5.4") == llm.model("openai", "gpt-5.4")
+    assert llm.model("openai-chat", "gpt-5.2") == llm.model("openai", "gpt-5.2")
+    for id in ("gpt-5.4", "gpt-19"):
+        assert llm.model("openai-chat", id).compat["thinking_with_tools"] is False
+        assert "thinking_with_tools" not in llm.model("openai", id).compat
     assert "gpt-5.4" not in llm.models("openai-chat")
 
 
@@ -179,6 +179,8 @@ async def test_a_route_can_borrow_a_catalog_without_taking_its_names():
         ("models: {m: {compat: {system_role: x}}}", "compat.system_role"),
         ("models: {m: {thinking: [hi]}}", "thinking"),
         ("models: {m: {cost: {input: 1}}}", "output: this setting is required"),
+        ("models: {m: {cost: {input: 1, output: 1, changes: [{since: March, input: 2, output: 2}]}}}", "since"),
+        ("models: {m: {cost: {input: 1, output: 1, changes: [{since: 2027-03-01, input: 2}]}}}", "output"),
         ("base_url: /v1", "must be a URL"),
         ("oauth: {client_id: a, token_url: 'http://lab/token', device_url: 'https://lab/d'}", "https"),
     ],
@@ -226,17 +228,72 @@ def test_an_override_lists_no_model_and_one_for_no_route_is_a_warning():
     assert "no route fits labb/m" in dump_config(patch=profile)
 
 
-def test_the_script_that_writes_the_catalog_describes_a_model(monkeypatch):
-    monkeypatch.setitem(sys.modules, "genai_prices.data", SimpleNamespace(providers=[]))
-    describe = runpy.run_path(CHECKOUT / "docs/generate/make_catalog.py")["describe"]
-    entry = {"supports_reasoning": True, "input_cost_per_token": 1e-6, "output_cost_per_token": 5e-6}
-    model = Model.model_validate(describe("anthropic", "claude-tern", entry))
-    assert (model.setting_for("low"), model.cost) == (2048, Cost(input=1, output=5))
-
-
 @pytest.mark.parametrize(
     ("name", "dollars"),
     [("anthropic/claude-haiku-4-5", 0.01), ("openai/gpt-5.4", 0.01), ("google/gemini-3.8-flash", 0.014)],
 )
 def test_a_vendors_web_search_has_a_price(name, dollars):
     assert llm_of().model(*name.split("/")).cost.search == dollars
+
+
+def priced(*changes):
+    return {"input": 1, "output": 1, "changes": [{"since": day, "input": at, "output": at} for day, at in changes]}
+
+
+async def test_a_request_has_the_price_of_the_day_on_which_it_is_made(monkeypatch):
+    days = [date(2030, 2, 28)]
+    monkeypatch.setattr(catalog, "_today", lambda: days[-1])
+
+    async def stream(request):
+        days.append(days[-1] + timedelta(1))  # Midnight passes during each reply.
+        yield TextDelta("ok")
+        yield Usage(1_000_000)
+        yield Finish("stop")
+
+    models = {"own/m": {"cost": priced(("2030-03-02", 7), ("2030-03-01", 3))}}
+    profile = patch(json.dumps({"plugins": [{"name": "model-overrides", "config": {"models": models}}]}))
+    async with Harness(patch=profile, model="own/m", plugins=[adapter(stream)]) as harness:
+        assert [(await harness.run("go")).usage.cost for _ in range(4)] == [1, 3, 7, 7]
+
+
+days = st.dates(date(2030, 1, 1), date(2030, 1, 9))
+
+
+@given(st.dictionaries(days, st.integers(2, 9)), days)
+def test_the_latest_change_that_has_begun_is_in_force_in_any_order(changes, day):
+    cost = Cost(**priced(*changes.items()), cache_read=0.5)._on(day)
+    begun = [since for since in changes if since <= day]
+    assert (cost.input, cost.cache_read) == ((changes[max(begun)], None) if begun else (1, 0.5))
+    assert {change.since for change in cost.changes} == changes.keys() - begun
+
+
+def test_two_prices_for_one_day_are_refused():
+    with pytest.raises(ValueError, match="same day"):
+        Cost(**priced(("2030-01-01", 2), ("2030-01-01", 3)))
+
+
+async def test_a_listing_keeps_its_dated_prices_and_an_earlier_releases_listing_opens(box, monkeypatch):
+    monkeypatch.setattr(catalog, "_today", lambda: date(2030, 6, 1))
+    old = {"m": {"context_window": 9, "cost": {"input": 1.0, "output": 2.0}}}
+    box.write("../home/.seamline/models/vllm.json", json.dumps({"format": 1, "time": 1, "models": old}))
+    assert llm_of().model("vllm", "m").cost == Cost(input=1, output=2)
+    llm_of()._catalog.store_listing("vllm", {"m": Model(cost=priced(("2030-01-01", 5)))})
+    assert llm_of().model("vllm", "m").cost.input == 5
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["deepseek/deepseek-r1", "qwen/qwen3-coder-plus", "google/gemini-2.5-flash", "bedrock/anthropic.claude-opus-5"],
+)
+def test_an_id_that_cannot_be_called_is_not_listed_and_passes_for_no_other(name):
+    llm, (route, id) = llm_of(patch="bedrock"), name.split("/")
+    assert id not in llm.models(route) and llm.model(route, id).cost
+    with pytest.raises(SeamlineError, match=f"MODEL_NOT_FOUND.*retired on {route}.*write {name}"):
+        llm.resolve(id)
+    assert llm.resolve(name) == (route, id)
+
+
+def test_an_alias_has_the_facts_of_the_model_that_it_stands_for():
+    llm = llm_of()
+    assert "minimal" not in llm.model("google", "gemini-flash-latest").levels
+    assert llm.model("mistral", "mistral-large-latest").cost == llm.model("mistral", "mistral-large-4").cost

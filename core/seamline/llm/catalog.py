@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import re
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import UTC, date, datetime
 from fnmatch import fnmatchcase
 from functools import cache, reduce
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
 from urllib.parse import quote
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, PrivateAttr
 
-from seamline._kernel.plugins import PluginConfig
+from seamline._kernel.plugins import OnDemand, PluginConfig
 from seamline._kernel.profile import sources
 from seamline._util import Json, logger
 from seamline._util.home import seamline_home
@@ -28,6 +30,9 @@ if TYPE_CHECKING:
 FORMAT = 1
 SHIPPED = sources.SHIPPED / "catalog"
 ThinkingSetting = bool | int | str  # On or off, a budget of tokens, or the vendor's word for an effort.
+_LIMITS = ("context_window", "max_tokens", "inputs")  # These hold through any gateway.
+_DIALECT = ("thinking", "compat")  # These hold only on the route that they were written for.
+_BEDROCK_ARN = r"^arn:[\w-]+:bedrock:[\w-]*:\d*:(?:inference-profile|foundation-model)/"
 
 
 def _validate_header(text: str) -> str:
@@ -53,11 +58,35 @@ class Tier(Rates):
     above: int = Field(ge=0, description="With more prompt tokens than this, these rates apply to the entire request.")
 
 
-class Cost(Rates):
-    """A model's prices, in US dollars for a million tokens."""
-
+class Prices(Rates):
     tiers: list[Tier] = Field([], description="Other rates, for long prompts.")
     search: float | None = Field(None, ge=0, description="US dollars for one web search that the vendor runs.")
+
+
+class PriceChange(Prices):
+    since: date = Field(description="The first day of these prices, in UTC, such as 2027-03-01.")
+
+
+def _validate_changes(changes: list[PriceChange]) -> list[PriceChange]:
+    if len({change.since for change in changes}) < len(changes):
+        raise ValueError("two changes have the same day. Keep one of them")
+    return changes
+
+
+class Cost(Prices):
+    """A model's prices, in US dollars for a million tokens. `llm.model` gives the prices that are in force today."""
+
+    changes: Annotated[list[Annotated[PriceChange, OnDemand]], AfterValidator(_validate_changes)] = Field(
+        [], description="Prices that replace all of these, each from its own day."
+    )
+
+    def _on(self, day: date) -> Cost:
+        """Return the prices that are in force on `day`, with the changes that are still to come."""
+        if not (past := [change for change in self.changes if change.since <= day]):
+            return self
+        latest = max(past, key=lambda change: change.since)
+        prices = {name: getattr(latest, name) for name in Prices.model_fields}
+        return self.model_copy(update=prices | {"changes": [each for each in self.changes if each.since > day]})
 
     def of(self, usage: Usage, long_cache: bool = False) -> float:
         """Return the price of `usage` in US dollars. `long_cache` says that the request had `cache: long`."""
@@ -100,6 +129,12 @@ class Model(PluginConfig):
     cost: Cost | None = Field(None, description="Its prices.")
     headers: Headers = Field({}, description="Headers that override those of its route.")
     compat: dict[str, Any] = Field({}, description="Flags that override the compat of its route.")
+    _inherited: dict[str, str] = PrivateAttr({})
+
+    @property
+    def inherited(self) -> Mapping[str, str]:
+        """The fields that are only guesses, each with the `ROUTE/ID` of the older model that it was taken from."""
+        return self._inherited
 
     @property
     def levels(self) -> list[Thinking] | None:
@@ -148,25 +183,47 @@ class Catalog:
         self._overrides = overrides
         self._read_listing = cache(_read_listing)
         self._models: dict[tuple[str, str], Model] = {}
+        self._day = _today()
 
     def ids(self, route: str) -> list[str]:
         layers = (_read_shipped(route)["models"], *self._layers_over_shipped(route))
         return list(dict.fromkeys(id for layer in layers for id in layer if "*" not in id))
 
+    def is_unlisted(self, route: str, id: str) -> bool:
+        """Whether the route's shipped file says that the model is retired, or cannot be called by this id."""
+        return id in _read_shipped(route)["unlisted"]
+
     def model(self, route: str, id: str) -> Model:
+        if (day := _today()) != self._day:  # A server may run for longer than a price lasts.
+            self._day, self._models = day, {}
         if (route, id) not in self._models:
-            files = map(_read_shipped, filter(None, [self.describe(route).catalog, route]))
-            shipped = [file[part] for file in files for part in ("retired", "models")]
-            layers = (*shipped, *self._layers_over_shipped(route), *(_layer_for(o, route) for o in self._overrides))
-            entries = (Model.model_validate(entry) for layer in layers for entry in _matching_entries(layer, id))
-            self._models[route, id] = reduce(Model.under, entries, Model.model_construct())
+            model = self._merge(route, id)
+            self._models[route, id] = model.model_copy(update={"cost": model.cost._on(day)}) if model.cost else model
         return self._models[route, id]
 
     def store_listing(self, route: str, models: Mapping[str, Model]) -> None:
-        entries = {id: model.model_dump(exclude_none=True, exclude_defaults=True) for id, model in models.items()}
+        omitted = set() if _read_shipped(route).get("lists_dollars", True) else {"cost"}
+        entries = {
+            id: model.model_dump(mode="json", exclude=omitted, exclude_none=True, exclude_defaults=True)
+            for id, model in models.items()
+        }
         write_privately(_listing_file(route), to_json({"format": FORMAT, "time": int(time.time()), "models": entries}))
         self._read_listing.cache_clear()
         self._models.clear()
+
+    def _merge(self, route: str, id: str) -> Model:
+        info, plain = self.describe(route), re.sub(_BEDROCK_ARN, "", id)
+        catalogs = [info.catalog, route] if info.catalog else [route]
+        layers = (*self._layers_over_shipped(route), *(_layer_for(each, route) for each in self._overrides))
+        known = _merged([*_shipped_entries(catalogs, plain), *(e for each in layers for e in _entries_for(each, id))])
+        if any(plain in layer for layer in _shipped_layers(catalogs)) or not (found := _inherit(catalogs, plain)):
+            return known
+        relative, facts = found
+        if (info.base_url or "").startswith("http://"):  # A local server sets its own window, and can be asked for it.
+            facts.context_window = None
+        model = facts.under(known)
+        model._inherited = {name: relative for name in _LIMITS + _DIALECT if vars(model)[name] != vars(known)[name]}
+        return model
 
     def _layers_over_shipped(self, route: str) -> list[Layer]:
         added = (_layer_for(each, route) for each in self._added)
@@ -177,7 +234,42 @@ def shipped_routes() -> list[str]:
     return sorted(file.stem for file in SHIPPED.glob("*.json"))
 
 
-def _matching_entries(layer: Layer, id: str) -> list[Model | Json]:
+def _today() -> date:
+    return datetime.now(UTC).date()
+
+
+def _inherit(catalogs: Sequence[str], id: str) -> tuple[str, Model] | None:
+    """Return the name of the model's nearest relative, and the facts that pass on. A price never does.
+
+    Only the route's own catalogs are searched, since a local server may give any name to any model.
+    """
+    makers = {maker: file for name in catalogs for maker, file in _read_shipped(name).get("makers", {}).items()}
+    fields: tuple[str, ...] = _LIMITS + _DIALECT
+    if (maker := id.partition("/")[0]) in makers:
+        catalogs, fields = [makers[maker]], _LIMITS
+    if not (ids := {each: name for name in catalogs for layer in _shipped_layers([name]) for each in layer}):
+        return None
+    from seamline.llm.families import nearest_relative
+
+    if not (relative := nearest_relative(id, ids)):
+        return None
+    entry = _merged(_shipped_entries(catalogs, relative))
+    return f"{ids[relative]}/{relative}", Model.model_construct(**{name: getattr(entry, name) for name in fields})
+
+
+def _merged(entries: Sequence[Model | Json]) -> Model:
+    return reduce(Model.under, map(Model.model_validate, entries), Model.model_construct())
+
+
+def _shipped_layers(catalogs: Sequence[str]) -> list[Layer]:
+    return [_read_shipped(name)[part] for name in catalogs for part in ("models", "unlisted")]
+
+
+def _shipped_entries(catalogs: Sequence[str], id: str) -> list[Model | Json]:
+    return [entry for layer in _shipped_layers(catalogs) for entry in _entries_for(layer, id)]
+
+
+def _entries_for(layer: Layer, id: str) -> list[Model | Json]:
     """Return the entries for `id`. Patterns come first, so that the model's exact entry wins."""
     matches = [entry for pattern, entry in layer.items() if "*" in pattern and fnmatchcase(id, pattern)]
     return [*matches, layer[id]] if id in layer else matches
@@ -189,10 +281,14 @@ def _layer_for(models: PluginModels, route: str) -> Layer:
 
 
 @cache
-def _read_shipped(route: str) -> dict[str, Layer]:
-    """Read a route's shipped file. "retired" models are described but not listed: a gateway may still serve them."""
+def _read_shipped(route: str) -> Json:
+    """Read a route's shipped file. Its "unlisted" models are described too, since a gateway may still serve them.
+
+    A gateway's file has "makers", which gives the catalog for each prefix of an id. If the route's server lists its
+    prices in another currency, "lists_dollars" is false.
+    """
     file = SHIPPED / f"{quote(route, safe='')}.json"
-    return from_json(file.read_bytes()) if file.exists() else {"models": {}, "retired": {}}
+    return from_json(file.read_bytes()) if file.exists() else {"models": {}, "unlisted": {}}
 
 
 def _listing_file(route: str) -> Path:

@@ -18,6 +18,7 @@ def find_model(name: str, catalog: Catalog, routes: Collection[str], by_credenti
     listed = [(route, id) for route in routes for id in catalog.ids(route)]
     matches = _exact_matches(name.lower(), listed)
     if not matches and name not in routes:
+        _refuse_unlisted(name, catalog, routes)
         matches = _partial_matches(name.lower(), listed)
     if not matches:
         raise LlmError("MODEL_NOT_FOUND", f'there is no model "{name}". {_advice(routes, name, listed)}')
@@ -32,6 +33,14 @@ def find_model(name: str, catalog: Catalog, routes: Collection[str], by_credenti
     if usable:
         raise SeamlineError("AMBIGUOUS_MODEL", f'"{name}" fits several models. Name one:{choices}')
     raise LlmError("AUTH", f'"{name}" fits these models, and none has a credential:{choices}')
+
+
+def _refuse_unlisted(name: str, catalog: Catalog, routes: Collection[str]) -> None:
+    """Otherwise a retired id, such as `gemini-2.5-flash`, would pass for a part of another model's id."""
+    if route := next((route for route in routes if catalog.is_unlisted(route, name.lower())), None):
+        cause = f'"{name}" is retired on {route}, or cannot be called there by that id.'
+        advice = f'"seamline models {route}/" lists the others. To try it anyway, write {route}/{name}.'
+        raise LlmError("MODEL_NOT_FOUND", f"{cause} {advice}")
 
 
 def _primary_route(catalog: Catalog, routes: Collection[str], route: str) -> str | None:

@@ -20,7 +20,7 @@ VENDOR = "deepseek"  # The name of the llm route, whose stored key and prices ap
 class Config(PluginConfig):
     base_url: BaseUrl = Field("https://api.deepseek.com/anthropic/v1", description="DeepSeek's Messages API.")
     api_key: SecretStr | None = Field(None, description="Used if no other credential is found.")
-    model: str = Field("deepseek-v4-flash", description="The model that searches.")
+    model: str = Field("deepseek-flash", description="The model that searches.")
 
 
 class DeepSeek:

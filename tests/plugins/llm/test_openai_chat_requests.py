@@ -11,6 +11,7 @@ from seamline import Harness, SeamlineError
 from seamline.agent import TurnFailed
 
 VENDORS = ["openai-chat", "deepseek", "qwen", "kimi", "openrouter", "groq", "mistral"]
+VENDORS += ["qwen-cn", "xai", "together", "fireworks", "zhipu", "zai", "qianfan"]
 SHIPPED = [*VENDORS, "litellm", "ollama", "vllm", "llama-cpp", "lmstudio"]
 PNG = b"\x89PNG\r\n\x1a\n....IEND...."
 

@@ -41,7 +41,8 @@ def main(argv: list[str]) -> int:
         tree = compose_for(read_flags(args), "llm")
         if is_refresh:
             return process.run(lambda: _refresh(tree, args.words[1:], out))
-        _show(list(_find_models(tree.service("llm"), "".join(args.words))), args.json, out)
+        llm, pattern = tree.service("llm"), "".join(args.words)
+        _show(list(_find_models(llm, pattern)) or _find_newer_model(llm, pattern), args.json, out)
     return 0
 
 
@@ -65,6 +66,13 @@ def _find_models(llm: Llm, pattern: str) -> Iterator[_Entry]:
                 yield _Entry(route, id, llm.model(route, id), obstacles[route])
 
 
+def _find_newer_model(llm: Llm, name: str) -> list[_Entry]:
+    """Return the entry of a ROUTE/ID that the catalog does not list, if it has a relative there."""
+    route, _, id = name.partition("/")
+    is_newer = route in llm.routes and "*" not in id and llm.model(route, id).inherited
+    return [_Entry(route, id, llm.model(route, id), llm.obstacle(route))] if is_newer else []
+
+
 def _show(entries: list[_Entry], as_json: bool, out: TextIO) -> None:
     if not entries:
         advice = 'Any model works as ROUTE/MODEL, and "seamline models refresh" asks the routes for theirs.'
@@ -72,21 +80,26 @@ def _show(entries: list[_Entry], as_json: bool, out: TextIO) -> None:
     if not as_json:
         heading = ("MODEL", "WINDOW", "OUTPUT", "$/M IN, OUT", "INPUTS", "THINKING", "USABLE")
         print(*table(heading, list(map(_table_line, entries)), Colours(out)), sep="\n", file=out)
+        if relatives := sorted({name for entry in entries for name in entry.model.inherited.values()}):
+            source = relatives[0] if len(relatives) == 1 else 'the nearest older model, which "--json" names'
+            print(f"~ is a guess, inherited from {source}.", file=out)
         return
     for route, id, model, obstacle in entries:
-        fields = model.model_dump(exclude={"headers"})  # Headers may hold secrets.
+        fields = model.model_dump(mode="json", exclude={"headers"})  # Headers may hold secrets.
+        fields["inherited"] = model.inherited
         print(json.dumps({"route": route, "id": id, "usable": not obstacle, "obstacle": obstacle} | fields), file=out)
 
 
 def _table_line(entry: _Entry) -> Line:
     model, cost = entry.model, entry.model.cost
+    mark = {name: "~" if name in model.inherited else "" for name in Model.model_fields}
     return "quiet" if entry.obstacle else None, (
         f"{entry.route}/{entry.id}",
-        _format_tokens(model.context_window),
-        _format_tokens(model.max_tokens),
+        mark["context_window"] + _format_tokens(model.context_window),
+        mark["max_tokens"] + _format_tokens(model.max_tokens),
         f"{cost.input:g}, {cost.output:g}{'+' if cost.tiers else ''}" if cost else "?",
-        "?" if model.inputs is None else ",".join(model.inputs),
-        "?" if model.levels is None else ",".join(model.levels) or "-",
+        mark["inputs"] + ("?" if model.inputs is None else ",".join(model.inputs)),
+        mark["thinking"] + ("?" if model.levels is None else ",".join(model.levels) or "-"),
         f"no: {entry.obstacle.partition(', or ')[0]}" if entry.obstacle else "yes",
     )
 

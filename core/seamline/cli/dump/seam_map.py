@@ -1,11 +1,14 @@
 """The seam map: the providers, middleware and consumers of each seam."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
+from seamline._harness.reach.declared import Declared
 from seamline._kernel.profile.rows import Row
 from seamline._kernel.registry import Registry
 from seamline._kernel.tree import Tree
+from seamline._util.errors import SeamlineError
 from seamline._util.terminal import Colours
 
 
@@ -45,7 +48,20 @@ def as_text(tree: Tree, folded: dict[Row, list[str]], colours: Colours) -> Itera
 def warnings(tree: Tree) -> list[str]:
     failed = ", ".join(row.id for row in tree.profile.root.descendants() if row in tree.failed)
     missing = [f"these rows failed, so the map lacks them: {failed}."] if failed else []
-    return tree.profile.notices.lines() + tree.profile.warnings.lines() + missing
+    return tree.profile.notices.lines() + tree.profile.warnings.lines() + missing + list(_inherited_facts(tree))
+
+
+def _inherited_facts(tree: Tree) -> Iterator[str]:
+    """Yield a line for each model that a row names, and whose facts are inherited from an older model."""
+    for use in (power for power in Declared(tree).own if power.through == "llm"):
+        registry = tree.registry("llm", tree.profile.rows[use.row])
+        llm: Any = tree.seams["llm"](registry, registry.scope)
+        with suppress(SeamlineError):  # The row itself reports a model that cannot be found.
+            model = llm.model(*llm.resolve(use.target))
+            if relative := next(iter(model.inherited.values()), None):
+                facts = f"inherits {', '.join(model.inherited)} from {relative}"
+                price = "" if model.cost else " Its price is unknown."
+                yield f"{use.origin}: {use.target} is not in the shipped catalog, so it {facts}.{price}"
 
 
 def _registries(tree: Tree) -> list[Registry]:

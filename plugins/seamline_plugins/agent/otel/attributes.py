@@ -18,6 +18,7 @@ _PROVIDERS = {
     "kimi": "moonshot_ai",
     "openai-chat": "openai",
     "vertex": "gcp.vertex_ai",
+    "xai": "x_ai",
 }
 
 
