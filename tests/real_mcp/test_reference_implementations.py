@@ -14,6 +14,24 @@ from rig.netns import PROGRAMS, loopback_namespace
 pytestmark = [pytest.mark.slow, pytest.mark.needs("node", "npm", *PROGRAMS)]
 
 PNG = b"\x89PNG\r\n\x1a\n....IEND...."
+# A user who types a name, and otherwise takes a question's default or first choice.
+USER = """
+from seamline import hookimpl
+
+inject = ["user"]
+
+
+class User:
+    async def ask(self, session, question):
+        if "legal name" in question.text:
+            return "Ada"
+        return next((each for each in question.choices if each.startswith(("(keep", "(skip"))), question.choices[0])
+
+
+@hookimpl
+def apply(ctx):
+    ctx.user.register(["scripted"], User())
+"""
 
 
 @pytest.fixture(scope="module")
@@ -33,27 +51,37 @@ def enter():
 
 
 def results_of(box, enter, server, *calls):
+    return of_type(events_of(box, enter, server, *calls), "tool/result")
+
+
+def events_of(box, enter, server, *calls, task="go"):
     box.write("servers.json", json.dumps({"mcpServers": {"s": server}}))
     replies = [{"tool": f"s__{tool}", "input": input} for tool, input in calls] + ["Done."]
     rows = [{"name": "mcp-client", "config": {"file": "servers.json"}}, {"id": "mock", "config": {"replies": replies}}]
+    rows.append({"id": "user", "name": str(box.write("user.py", USER))})
     box.write("p.yaml", json.dumps({"extends": "mock", "plugins": rows}))
-    ran = box.run(*enter[1:], SEAMLINE, "--patch", "p.yaml", "--approve", "all", "--json", "go", program=enter[0])
+    ran = box.run(*enter[1:], SEAMLINE, "--patch", "p.yaml", "--approve", "all", "--json", task, program=enter[0])
     assert not ran.stderr
-    return of_type(parse_lines(ran.stdout), "tool/result")
+    return parse_lines(ran.stdout)
 
 
-@pytest.mark.parametrize("transport", ["stdio", "streamableHttp", "sse"])
-def test_the_everything_server(box, npm, enter, transport):
+@pytest.fixture(params=["stdio", "streamableHttp", "sse"])
+def everything(box, npm, enter, request):
+    transport = request.param
     program = str(npm / "node_modules/.bin/mcp-server-everything")
     server = {"command": program}
     if transport != "stdio":
         errors = box.start(*enter[1:], program, transport, program=enter[0]).stderr
         assert any("port 3001" in line for line in errors)
         server = {"url": f"http://127.0.0.1:3001/{'sse' if transport == 'sse' else 'mcp'}"}
+    return server
+
+
+def test_the_everything_server(box, enter, everything):
     total, image, structured, links, listed, resource, long, wrong = results_of(
         box,
         enter,
-        server,
+        everything,
         ("get-sum", {"a": 20, "b": 22}),
         ("get-tiny-image", {}),
         ("get-structured-content", {"location": "Chicago"}),
@@ -68,6 +96,22 @@ def test_the_everything_server(box, npm, enter, transport):
         "[Resource demo://" in str(links) and "demo://resource/static" in str(listed) and "Resource 1" in str(resource)
     )
     assert "1,100,006 characters" in str(long) and wrong["is_error"]
+    assert str(structured).count("humidity") == 1
+
+
+def test_the_everything_servers_instructions_prompts_questions_and_roots(box, enter, everything):
+    steps = [
+        ("trigger-elicitation-request", {}),
+        ("trigger-url-elicitation", {"url": "https://pay.test/1", "errorPath": True}),
+        ("get-roots-list", {}),
+    ]
+    events = events_of(box, enter, everything, *steps, task='/s:args-prompt "New York" state=NY')
+    form, visit, roots = (each["content"][0]["text"] for each in of_type(events, "tool/result"))
+    assert of_type(events, "user/message")[0]["content"][0]["text"] == "What's weather in New York, NY?"
+    assert any("# Everything Server" in each["text"] for each in of_type(events, "session/observed"))
+    assert "Name: Ada" in form and "Favorite Integer: 42" in form and '"fish-1"' in form and "Email" not in form
+    assert '"action": "accept"' in visit and of_type(events, "user/ask")[-1]["text"].endswith("https://pay.test/1")
+    assert (box.work.as_uri() in roots) == ("command" in everything)
 
 
 def test_the_filesystem_server(box, npm, enter):
@@ -88,6 +132,23 @@ def test_the_filesystem_server(box, npm, enter):
         and outside["is_error"]
         and "hidden" not in str(outside)
     )
+
+
+@pytest.mark.parametrize("limit", ["none", "arguments", "script"])
+def test_roots_give_the_filesystem_server_the_workspace_and_never_widen_its_folders(box, npm, enter, limit):
+    box.write("docs/a.txt", "heron")
+    box.write("b.txt", "wren")
+    program = str(npm / "node_modules/.bin/mcp-server-filesystem")
+    box.write("start.sh", f"exec '{program}' docs")
+    argv = {"none": [program], "arguments": [program, "docs"], "script": ["sh", "start.sh"]}[limit]
+    _, inside, outside = results_of(
+        box,
+        enter,
+        {"command": argv[0], "args": argv[1:]},
+        ("list_allowed_directories", {}),
+        *(("read_text_file", {"path": str(box.work / name)}) for name in ("docs/a.txt", "b.txt")),
+    )
+    assert inside["content"][0]["text"] == "heron" and ("wren" in str(outside)) == (limit == "none")
 
 
 @pytest.mark.parametrize("major", ["1", "2"])

@@ -30,6 +30,8 @@ class TerminalRespondent:
                 _write(inert(question.text) + "\n")
                 if len(question.text) > _SCREEN_CHARACTERS or question.text.count("\n") > 15:
                     _write(f"Read all of that. It starts: {one_line(question.text)}\n")
+                if question.choices and question.expects_text:
+                    _write("Type your answer, or one of these with its parentheses.\n")
                 while True:
                     _write(f"{inert(' / '.join(question.choices))}> ")
                     if not (line := await _read_line(keyboard.fileno())):
@@ -59,6 +61,8 @@ def _match_choice(typed: str, question: Question) -> str | None:
     """Return the choice that equals the typed text, or else the only choice that starts with the text."""
     exact = [choice for choice in question.choices if choice.lower() == typed]
     matches = exact or [choice for choice in question.choices if typed and choice.lower().startswith(typed)]
+    if typed and not (matches or question.is_open):  # An action, such as "(skip)", without its parentheses.
+        matches = [choice for choice in question.choices if choice.lower().startswith(f"({typed}")]
     return matches[0] if len(matches) == 1 else None
 
 

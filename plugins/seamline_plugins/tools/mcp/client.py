@@ -153,6 +153,8 @@ class Connection:
                             self._causes[id] = caller
                     case SessionMessage(message=types.JSONRPCResponse(result={"content": list(blocks)})):
                         blocks[:] = map(known_block_or_note, blocks)
+                    case SessionMessage(message=types.JSONRPCResponse(result={"structuredContent": _} as result)):
+                        result.setdefault("content", [])  # The SDK requires the key, which some servers omit.
                     case SessionMessage(message=types.JSONRPCNotification(method=method)) if method in _LIST_CHANGES:
                         self.tools_up_to_date.clear()  # Clear it now, before any later result arrives.
                         self._tools_changed.set()

@@ -49,17 +49,21 @@ def convert_messages(messages: Sequence[types.PromptMessage]) -> list[Text | Ima
 
 
 def _holds(blocks: Sequence[types.ContentBlock], data: object) -> bool:
-    """Return whether the blocks already hold all of the structured content, in one of the ways that servers use."""
+    """Return whether the blocks already hold all of the structured content."""
+    # Structured content once had to be an object, so SDKs wrap any other value, as in {"result": 42}.
+    wrapped = list(data.values()) if isinstance(data, dict) and len(data) == 1 else []
+    return data == {} or any(_hold_value(blocks, each) for each in (data, *wrapped))
+
+
+def _hold_value(blocks: Sequence[types.ContentBlock], data: object) -> bool:
     if any(_is_same(block, data) for block in blocks):
         return True
     if isinstance(data, list) and len(data) == len(blocks) and all(map(_is_same, blocks, data)):
         return True
     if isinstance(data, dict | list):  # As JSON among other words, with any indentation.
         text = "".join("".join(block.text.split()) for block in blocks if isinstance(block, types.TextContent))
-        if any("".join(json.dumps(data, ensure_ascii=escapes).split()) in text for escapes in (False, True)):
-            return True
-    # Structured content once had to be an object, so SDKs wrap any other value, as in {"result": 42}.
-    return isinstance(data, dict) and len(data) <= 1 and all(_holds(blocks, each) for each in data.values())
+        return any("".join(json.dumps(data, ensure_ascii=escapes).split()) in text for escapes in (False, True))
+    return False
 
 
 def _is_same(block: types.ContentBlock, data: object) -> bool:

@@ -48,6 +48,7 @@ def test_structured_content_that_the_blocks_hold_is_not_repeated(blocks, data):
         ('{"count": 2}', BIRDS),
         ("wren", {"birds": ["héron", "wren"]}),
         ("1", {"birds": []}),
+        ("Done.", {"error": {}}),
     ],
 )
 def test_structured_content_that_says_more_follows_the_text(text, data):
@@ -60,13 +61,14 @@ def test_a_long_text_or_an_image_is_given_once_beside_the_other_fields():
 
 
 async def test_an_error_has_its_structured_content_and_the_size_limit_covers_both():
-    failed, long = await play(
+    failed, long, bare = await play(
         calls("odd__give", content=[{"type": "text", "text": "No."}], structuredContent=BIRDS, isError=True),
         calls("odd__give", content=[{"type": "text", "text": "a" * 150_000}], structuredContent={"b": "b" * 150_000}),
+        calls("odd__give", structuredContent=BIRDS),
         patch=with_servers(odd=fake_server()),
         approve="all",
     )
-    assert failed.is_error and "héron" in failed.text
+    assert failed.is_error and "héron" in failed.text and json.loads(bare.text) == BIRDS
     assert len(long.text) <= MAX_RESULT_CHARACTERS and "bbb\n[Cut short." in long.text
 
 

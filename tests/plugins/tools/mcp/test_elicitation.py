@@ -10,8 +10,10 @@ from hypothesis import strategies as st
 from rig.agent import logged, play, scripted, use
 from rig.mcp import Person, sdk_server, with_servers
 from seamline.testing import calls
+from seamline.user import Question
 from seamline_plugins.tools.mcp.callers import Callers
 from seamline_plugins.tools.mcp.forms import Form, Unanswered
+from seamline_plugins.user.terminal import _match_choice
 
 both_protocols = pytest.mark.parametrize("handshake", [False, True])
 
@@ -227,3 +229,10 @@ async def test_an_address_is_shown_in_ascii_with_its_host():
 async def test_a_misleading_address_is_not_shown(url):
     with pytest.raises(ValueError, match="not a plain"):
         await form()[0].show_address(url)
+
+
+def test_on_the_terminal_an_action_needs_its_parentheses_only_where_text_is_an_answer():
+    choices = ["continue", "(decline)", "(cancel)"]
+    closed, opened = Question("?", choices), Question("?", choices[1:], is_open=True)
+    assert [_match_choice(typed, closed) for typed in ("c", "d", "ca", "")] == [*choices, None]
+    assert [_match_choice(typed, opened) for typed in ("d", "(d")] == [None, "(decline)"]
