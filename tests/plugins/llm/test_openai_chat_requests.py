@@ -142,6 +142,15 @@ async def test_thinking_that_rules_out_tools_gets_advice_that_can_be_followed(mo
     assert not model.requests
 
 
+async def test_the_shipped_route_knows_which_gpts_take_tools_only_without_thinking(model):
+    keywords = {"set": f"openai-chat.routes.openai-chat.base_url={model.url}", "api_key": "k"}
+    await run(model="openai-chat/gpt-5.6", **keywords)
+    await run(model="openai-chat/gpt-5.2", thinking="high", **keywords)
+    with pytest.raises(TurnFailed, match=r"always thinks.*--model openai/gpt-6\.2-sol"):
+        await run(model="openai-chat/gpt-6.2-sol", **keywords)
+    assert [request["reasoning_effort"] for request in model.requests] == ["none", "high"]
+
+
 async def test_mistral_gets_its_ids_and_no_user_message_straight_after_a_tools(box, model):
     box.write("shot.png", PNG)
     model.script(calls("read", id="call_" + "x" * 50, path="shot.png"), says("ok"))
