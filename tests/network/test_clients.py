@@ -7,16 +7,28 @@ import httpx2
 import pytest
 
 from rig.proxies import FAR, DeadPort, Proxy, Site
-from seamline.network import explain_failure, make_client
+from seamline.llm import LlmError
+from seamline.network import explain_failure, make_client, open_socket, tls_context
 
 KINDS = {"httpx": httpx.AsyncClient, "sync": httpx.Client, "httpx2": httpx2.AsyncClient, "sync2": httpx2.Client}
 PASSWORD = "p@ss/w#rd"
 
 
-@pytest.fixture(params=KINDS)
-def get(request):
+async def get_by_socket(url):
+    connection = await open_socket(url)
+    tls, name = (tls_context(), httpx.URL(url).host) if url.startswith("https") else (None, None)
+    reader, writer = await asyncio.open_connection(sock=connection, ssl=tls, server_hostname=name)
+    try:
+        writer.write(b"GET / HTTP/1.0\r\n\r\n")
+        return (await reader.read()).partition(b"\r\n\r\n")[2].decode()
+    finally:
+        writer.transport.abort()
+
+
+@pytest.fixture(params=[*KINDS, "socket"])
+def get(request, monkeypatch):
     """Return the text at a URL, or else the explained failure."""
-    kind = KINDS[request.param]
+    kind = KINDS.get(request.param)
 
     async def get_async(url, **options):
         async with make_client(kind, **options) as client:
@@ -24,12 +36,18 @@ def get(request):
 
     def get(url, **options):
         try:
+            if not kind:
+                monkeypatch.setattr("seamline.network.sockets.CONNECT_SECONDS", options.get("timeout", [30])[0])
+                return asyncio.run(get_by_socket(url))
             if "Async" in kind.__name__:
                 return asyncio.run(get_async(url, **options)).text
             with make_client(kind, **options) as client:
                 return client.get(url).text
         except (httpx.TransportError, httpx2.TransportError) as error:
             failure, text = explain_failure(ExceptionGroup("", [error]), url), str(error)
+        except (LlmError, OSError) as error:
+            failure = explain_failure(error, url)
+            text = failure.message
         assert failure.code == "TRANSPORT" and failure.message == text and PASSWORD not in text
         return failure
 
@@ -100,6 +118,20 @@ def test_a_silent_proxy_is_given_only_the_time_to_connect(get, trusted, monkeypa
     assert "in HTTPS_PROXY opened no connection to api.corp.test (timed out)" in failure.message
 
 
+def test_a_real_proxy_carries_requests_and_its_refusals_are_told_apart(get, trusted, monkeypatch, real_proxy):
+    with Site() as plain, Site(trusted.server()) as secure, DeadPort(FAR) as dead:
+        monkeypatch.setenv("ALL_PROXY", real_proxy.replace("://", "://me:right@"))
+        assert get(plain.url) == get(secure.url) == "hello"
+        for scheme in ("http", "https"):
+            unreachable = get(f"{scheme}://{dead.address}")
+            assert f"in ALL_PROXY cannot reach {dead.address}" in unreachable.message and unreachable.retryable
+        for login, words in {"": "wants a login", "me:wrong@": "refused the login"}.items():
+            monkeypatch.setenv("ALL_PROXY", real_proxy.replace("://", f"://{login}"))
+            for refusal in get(plain.url), get(secure.url):
+                assert words in refusal.message and not refusal.retryable
+    assert len(plain.requests) == len(secure.requests) == 1
+
+
 def test_a_proxy_of_another_kind_than_its_url_says_is_named(get, trusted, monkeypatch):
     with Site() as plain, Proxy("socks5") as socks:
         monkeypatch.setenv("HTTPS_PROXY", f"http://{socks.address}")
@@ -120,6 +152,15 @@ def test_bad_certificates_are_told_apart(get, company, monkeypatch, scheme, host
         failure = get(site.url)
     assert failure.message.startswith(f"the certificate of {FAR}:{site.port} ") and words in failure.message
     assert not failure.retryable and not site.requests and ("SSL_CERT_FILE" in failure.message) != is_trusted
+
+
+async def test_failed_handshakes_do_not_use_up_a_clients_connections(company, monkeypatch):
+    with Site(company.server()) as site, Proxy("http", site) as proxy:
+        monkeypatch.setenv("HTTPS_PROXY", proxy.url)
+        async with make_client(httpx.AsyncClient, timeout=httpx.Timeout(30, pool=0.1)) as client:
+            for _ in range(101):
+                with pytest.raises(httpx.ConnectError, match="is not trusted"):
+                    await client.get(site.url)
 
 
 def test_the_proxys_own_certificate_is_checked(get, company, monkeypatch):

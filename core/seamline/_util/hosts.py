@@ -12,6 +12,8 @@ from pydantic import ValidationError, ValidatorFunctionWrapHandler, WrapValidato
 Address = IPv4Address | IPv6Address
 Network = IPv4Network | IPv6Network
 
+BEHIND_PROXY = "any address that the proxy finds"  # What `proxy_resolves` opens, in the words of `seamline reach`.
+
 # Listed here, since what `ipaddress` calls global differs between releases of Python, and includes multicast.
 _NOT_PUBLIC = {
     ip_network(network): kind

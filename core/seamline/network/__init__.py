@@ -4,5 +4,6 @@ from seamline.network.certificates import tls_context
 from seamline.network.clients import make_client
 from seamline.network.failures import explain_failure
 from seamline.network.proxies import proxy_for
+from seamline.network.sockets import open_socket
 
-__all__ = ["explain_failure", "make_client", "proxy_for", "tls_context"]
+__all__ = ["explain_failure", "make_client", "open_socket", "proxy_for", "tls_context"]

@@ -29,6 +29,10 @@ _HASHED_NAME = re.compile(r"[\da-f]{8}\.\d+")
 _PEM = re.compile(r"-----BEGIN CERTIFICATE-----[\sA-Za-z\d+/=]+-----END CERTIFICATE-----", re.ASCII)
 
 
+Bundle = tuple[str, str]  # The name of a setting, and the path that the setting holds.
+Identity = str | tuple[str, str]  # The file of a client's certificate, or that file and the file of the key.
+
+
 @dataclass
 class Trust:
     context: ssl.SSLContext
@@ -42,27 +46,39 @@ def tls_context() -> ssl.SSLContext:
     return current_trust().context
 
 
-def current_trust() -> Trust:
+def current_trust(bundle: Bundle | None = None, identity: Identity | None = None) -> Trust:
+    """A `bundle` takes the place of the system's store and of the usual variables."""
     values = ((name, os.environ.get(name, "").strip(" \t\r\n\"'")) for name in (*REPLACING, *ADDING))
-    parts = ((name, part) for name, value in values for part in (value.split(os.pathsep) if "DIR" in name else [value]))
-    return _load_trust(tuple((name, Path(os.path.expanduser(part)).absolute()) for name, part in parts if part))
+    parts = [(name, part) for name, value in values for part in (value.split(os.pathsep) if "DIR" in name else [value])]
+    named = (
+        (name, Path(os.path.expanduser(part)).absolute()) for name, part in ([bundle] if bundle else parts) if part
+    )
+    return _load_trust(tuple(named), identity)
 
 
-@lru_cache(4)
-def _load_trust(named: tuple[tuple[str, Path], ...]) -> Trust:
-    is_replaced = any(name in REPLACING for name, _ in named)
+@lru_cache(8)
+def _load_trust(named: tuple[tuple[str, Path], ...], identity: Identity | None) -> Trust:
+    is_replaced = any(name not in ADDING for name, _ in named)
     trust = Trust(_new_context(ssl.SSLContext)) if is_replaced else _system_trust()
     for name, path in named:
         try:
             _add(trust, path)
             trust.sources.append(f"{name} ({one_line(str(path))})")
-        except (OSError, ValueError) as error:
-            is_unreadable = isinstance(error, OSError) and not isinstance(error, ssl.SSLError)
-            fault = f"cannot be read ({error.strerror})" if is_unreadable else "holds no valid certificates"  # type: ignore[union-attr]
-            trust.problems.append(f"{name} names {one_line(str(path))}, which {fault}.")
-    if is_replaced and not any(source.startswith(REPLACING) for source in trust.sources):
+        except (ssl.SSLError, ValueError):
+            trust.problems.append(f"{name} names {one_line(str(path))}, which holds no valid certificates.")
+        except OSError as error:
+            trust.problems.append(f"{name} names {one_line(str(path))}, which cannot be read ({error.strerror}).")
+    if is_replaced and all(source.startswith(ADDING) for source in trust.sources):
         fix = "Give it a file of PEM certificates, or unset it to use the system's store."
         raise ConnectionFailure(f"cannot set up a connection: {trust.problems[0]} {fix}")
+    if identity:
+        files = (identity, identity) if isinstance(identity, str) else identity
+        try:
+            trust.context.load_cert_chain(*files, password="")  # With no password, OpenSSL would ask the terminal.
+        except OSError as error:
+            shown = one_line(" and ".join(dict.fromkeys(files)))
+            cause = f"the client certificate in {shown} cannot be used ({error.strerror})"
+            raise ConnectionFailure(f"cannot set up a connection: {cause}. Give PEM files, with no password.") from None
     for problem in trust.problems:
         logger.warning("%s It is passed over.", problem)
     return trust

@@ -12,7 +12,7 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any, Self, TypeVar
 
-from seamline.network.certificates import tls_context
+from seamline.network.certificates import Bundle, Identity, current_trust, tls_context
 from seamline.network.errors import ConnectionFailure
 from seamline.network.failures import Stage, explain_failure, failure_at, proxy_refusal
 from seamline.network.proxies import Origin, Proxy, proxy_for
@@ -22,17 +22,25 @@ Client = TypeVar("Client")
 _LIBRARIES = {"httpx": "httpcore", "httpx2": "httpcore2"}
 
 
-def make_client(kind: type[Client], *, direct: bool = False, **options: Any) -> Client:
+def make_client(
+    kind: type[Client],
+    *,
+    direct: bool = False,
+    bundle: Bundle | None = None,
+    identity: Identity | None = None,
+    **options: Any,
+) -> Client:
     """Return a `kind`, which is the `AsyncClient` or the `Client` of httpx or httpx2, made with `options`.
 
     A failed request raises the library's usual exception, whose text names the cause and the fix. `explain_failure`
-    turns that exception into an `LlmError`. With `direct`, the client uses no proxy.
+    turns that exception into an `LlmError`. With `direct`, the client uses no proxy. `bundle` is the name and the
+    path of a setting that replaces the trusted certificates, and `identity` is a client certificate.
     """
     packages = (base.__module__.partition(".")[0] for base in kind.__mro__)
     library = sys.modules[next(package for package in packages if package in _LIBRARIES)]
     router = AsyncRouter if issubclass(kind, library.AsyncClient) else Router
     limits = {"limits": options.pop("limits")} if "limits" in options else {}
-    return kind(transport=router(library, direct, limits), trust_env=False, **options)  # type: ignore[call-arg]
+    return kind(transport=router(library, direct, bundle, identity, limits), trust_env=False, **options)  # type: ignore[call-arg]
 
 
 class _Routes:
@@ -40,8 +48,11 @@ class _Routes:
 
     transport_class: str
 
-    def __init__(self, library: Any, direct: bool, options: dict[str, Any]) -> None:
+    def __init__(
+        self, library: Any, direct: bool, bundle: Bundle | None, identity: Identity | None, options: dict[str, Any]
+    ) -> None:
         self.library, self.direct, self.options = library, direct, options
+        self.bundle, self.identity = bundle, identity
         self.routes: dict[tuple[str, bytes, int | None], tuple[Any, Proxy | None]] = {}
 
     def route(self, request: Any) -> tuple[Any, Proxy | None]:
@@ -56,12 +67,14 @@ class _Routes:
         return self.routes[key]
 
     def _new_transport(self, scheme: str, proxy: Proxy | None) -> Any:
-        import_core(_LIBRARIES[self.library.__name__])
+        _import_core(_LIBRARIES[self.library.__name__])
         via = proxy and self.library.Proxy(
             proxy.url, auth=proxy.login, ssl_context=tls_context() if proxy.scheme == "https" else None
         )
-        verify = tls_context() if scheme in ("https", "wss") else _no_roots()
-        return getattr(self.library, self.transport_class)(verify=verify, proxy=via, **self.options)
+        verify = current_trust(self.bundle, self.identity).context if scheme in ("https", "wss") else _no_roots()
+        # A tunnel whose TLS handshake has failed keeps its place in httpcore's pool for ever.
+        limits = {"limits": self.library.Limits(max_connections=None, max_keepalive_connections=20)} if proxy else {}
+        return getattr(self.library, self.transport_class)(verify=verify, proxy=via, **limits | self.options)
 
     def explained(self, error: Exception, request: Any, progress: "_Progress | None") -> Exception:
         """Return the exception to raise: the library's own, caused by a `ConnectionFailure`."""
@@ -74,7 +87,7 @@ class _Routes:
             return error
         else:
             cause = TimeoutError() if progress and progress.has_timed_out else error
-            failure = failure_at(stage, cause, origin, progress.proxy if progress else None)
+            failure = failure_at(stage, cause, origin, progress.proxy if progress else None, self.bundle)
             failure.__cause__ = error
         kind = type(error) if isinstance(error, library.TransportError) else library.ProxyError
         explained: Exception = kind(failure.message, request=request)
@@ -87,7 +100,7 @@ class AsyncRouter(_Routes):
 
     async def handle_async_request(self, request: Any) -> Any:
         transport, proxy = self.route(request)
-        progress = proxy and _Progress(proxy, request, asyncio.get_running_loop().call_later)
+        progress = _Progress(proxy, request, asyncio.get_running_loop().call_later) if proxy else None
         if progress:
             request.extensions = {**request.extensions, "trace": progress.async_trace}
         try:
@@ -118,7 +131,7 @@ class Router(_Routes):
 
     def handle_request(self, request: Any) -> Any:
         transport, proxy = self.route(request)
-        progress = proxy and _Progress(proxy, request, _start_timer)
+        progress = _Progress(proxy, request, _start_timer) if proxy else None
         if progress:
             request.extensions = {**request.extensions, "trace": progress.trace}
         try:
@@ -218,7 +231,7 @@ def _no_roots() -> ssl.SSLContext:
     return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 
 
-def import_core(name: str) -> None:
+def _import_core(name: str) -> None:
     """Import httpcore, which would import socksio at once. It gets a stand-in that imports socksio on first use."""
     if name in sys.modules or "socksio" in sys.modules:
         return

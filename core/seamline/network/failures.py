@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import Literal
 
 from seamline._util.errors import LlmError
-from seamline.network.certificates import current_trust
+from seamline.network.certificates import Bundle, current_trust
 from seamline.network.errors import ConnectionFailure
 from seamline.network.proxies import Origin, Proxy, proxy_for
 from seamline.text import one_line
@@ -39,11 +39,15 @@ def explain_failure(error: BaseException, url: str) -> LlmError:
     return failure_at(stage, error, origin, proxy)
 
 
-def failure_at(stage: Stage, error: BaseException, origin: Origin, proxy: Proxy | None) -> ConnectionFailure:
+def failure_at(
+    stage: Stage, error: BaseException, origin: Origin, proxy: Proxy | None, bundle: Bundle | None = None
+) -> ConnectionFailure:
     cause, through = _describe(error), f" through {proxy}" if proxy else ""
     for each in causes(error):
         if isinstance(each, ssl.SSLCertVerificationError):
-            return _bad_certificate(each, str(proxy) if stage == "proxy" else f"{origin}{through}")
+            return _bad_certificate(
+                each, str(proxy) if stage == "proxy" else f"{origin}{through}", None if stage == "proxy" else bundle
+            )
     is_not_tls = any(word in cause for word in ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE"))
     if proxy and stage == "proxy":
         if is_not_tls:
@@ -66,7 +70,7 @@ def failure_at(stage: Stage, error: BaseException, origin: Origin, proxy: Proxy 
     return ConnectionFailure(f"cannot connect to {origin}{through} ({cause}). {fix}", retryable=True)
 
 
-def proxy_refusal(answer: str, origin: Origin, proxy: Proxy) -> ConnectionFailure:
+def proxy_refusal(answer: str, origin: Origin, proxy: Proxy, if_refused: str = "") -> ConnectionFailure:
     """`answer` is an HTTP status with its phrase, or a library's words for a SOCKS reply."""
     if re.search(r"(?i)^40[17]\b|password|authentication|acceptable methods", answer):
         form = f"Write the login in {proxy.variable} as USER:PASSWORD@ before the host."
@@ -75,7 +79,8 @@ def proxy_refusal(answer: str, origin: Origin, proxy: Proxy) -> ConnectionFailur
         return ConnectionFailure(f"{proxy} wants a login ({answer}). {form}")
     direct = f"If the host needs no proxy, add {origin.host} to NO_PROXY."
     if re.search(r"(?i)^(3\d\d|4(?!08|29)\d\d|501|511)\b|not allowed|not supported", answer):
-        return ConnectionFailure(f"{proxy} refuses {origin} ({answer}). Ask its owner to allow the host. {direct}")
+        fix = f"Ask its owner to allow the host. {direct} {if_refused}".rstrip()
+        return ConnectionFailure(f"{proxy} refuses {origin} ({answer}). {fix}")
     fix = f"Check that the server runs there. {direct}"
     return ConnectionFailure(f"{proxy} cannot reach {origin} ({answer}). {fix}", retryable=True)
 
@@ -89,13 +94,15 @@ def causes(error: BaseException) -> Iterator[BaseException]:
         found += [one for one in dict.fromkeys(x for x in inner if isinstance(x, BaseException)) if one not in found]
 
 
-def _bad_certificate(error: ssl.SSLCertVerificationError, owner: str) -> ConnectionFailure:
+def _bad_certificate(error: ssl.SSLCertVerificationError, owner: str, bundle: Bundle | None) -> ConnectionFailure:
     """OpenSSL, macOS and Windows have different codes, but use the same words."""
     reason = one_line(getattr(error, "verify_message", None) or str(error)).rstrip(".")
     if re.search(r"(?i)expired|not yet valid|validity period", reason):
         fault, fix = "is out of date", "Check this machine's clock, or ask the owner to renew the certificate."
     elif re.search(r"(?i)mismatch|not match", reason):
         fault, fix = "is for another name", "Use the name that is on the certificate."
+    elif bundle:
+        fault, fix = "is not trusted", f"Add the root certificate that signs it to the file in {bundle[0]}."
     else:
         trust = current_trust()
         fault = "is not trusted"

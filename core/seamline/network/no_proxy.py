@@ -37,10 +37,11 @@ class Exemption(NamedTuple):
 
 
 @lru_cache(8)
-def parse_no_proxy(text: str) -> tuple[list[Exemption], list[str]]:
-    """Return the entries, and the words that are not entries."""
+def parse_no_proxy(text: str) -> tuple[dict[str, Exemption], list[str]]:
+    """Return the entries by their words, and the words that are not entries."""
     parsed = {word: _parse_entry(word.lower()) for word in re.findall(r"""[^\s,;|"']+""", text)}
-    return [entry for entry in parsed.values() if entry], [word for word, entry in parsed.items() if not entry]
+    entries = {word: entry for word, entry in parsed.items() if entry}
+    return entries, [word for word in parsed if word not in entries]
 
 
 def as_address(host: str) -> IPv4Address | IPv6Address | None:

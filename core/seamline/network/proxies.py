@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 from urllib.parse import quote, unquote, urlsplit
@@ -64,15 +65,20 @@ class Proxy:
         return f"the proxy {host_and_port(self.host, self.port)} in {self.variable}"
 
 
-def proxy_for(url: str) -> Proxy | None:
-    """Return the proxy for `url`, or None to connect directly. Raises `LlmError` if that proxy cannot be used."""
+def proxy_for(url: str, addresses: Sequence[str] = ()) -> Proxy | None:
+    """Return the proxy for `url`, or None to connect directly. Raises `LlmError` if that proxy cannot be used.
+
+    `addresses` are those of the host, if the caller has looked them up. One of them may be exempt, too.
+    """
     scheme, host, port = Origin.of(url)
-    if str(as_address(host) or host.removesuffix(".")) in _THIS_MACHINE:  # A proxy cannot reach our loopback.
-        return None
+    hosts = host, *addresses
+    if any(str(as_address(each) or each.removesuffix(".")) in _THIS_MACHINE for each in hosts):
+        return None  # A proxy cannot reach our loopback.
     if not (setting := proxy_setting(scheme, host)):
         return None
-    exemptions, _ = parse_no_proxy(no_proxy())
-    return None if any(each.matches(scheme, host, port) for each in exemptions) else parse_proxy(*setting)
+    entries, _ = parse_no_proxy(no_proxy())
+    is_exempt = any(entry.matches(scheme, each, port) for entry in entries.values() for each in hosts)
+    return None if is_exempt else parse_proxy(*setting)
 
 
 def proxy_setting(scheme: str, host: str = "") -> tuple[str, str] | None:

@@ -154,10 +154,10 @@ async def test_a_full_quota_says_how_to_make_room(cloud):
 @long
 def test_the_domain_is_where_requests_go(cloud, box):
     del box.env["E2B_API_URL"]
-    box.env["HTTPS_PROXY"] = cloud.url
+    box.env |= {"HTTPS_PROXY": cloud.url.removeprefix("http://"), "NO_PROXY": "fd12::/64"}
     shown = box.run("--patch", "mock", *FLAGS, "--set", "e2b.domain=own.localhost", "go", status=1).stderr
     assert set(cloud.tunnels) == {"api.own.localhost:443"}
-    assert "Check the network and e2b.domain" in shown
+    assert "Check the network and e2b.domain" in shown and "in HTTPS_PROXY" in shown
 
 
 @pytest.mark.parametrize("settings", [{}, pytest.param({"network": True}, marks=long)])

@@ -18,6 +18,7 @@ from seamline._util.secrets import without_secrets
 from seamline._util.terminal import Colours, Style
 from seamline.cli import process
 from seamline.cli.options import Parser, compose_tree
+from seamline.network.report import describe_network
 from seamline.sessions import Session, Sessions
 from seamline.text import counted, inert
 from seamline.tools import Tools
@@ -64,12 +65,15 @@ async def _make_report(tree: Tree) -> Report:
 
     sessions: Sessions = tree.service("sessions", may_be_empty=True)
     with _capture_warnings() as logged:
+        report += [("network", Finding(*line)) for line in describe_network()]
         try:
             async with tree.started(on_failure=on_failure), sessions.open(cwd=tree.cwd, stored=False) as session:
                 report += await _run_checks(tree, session) + _list_tools(tree)
         except Exception as error:
             report.append(("profile", Finding("problem", f"a plugin failed after it had started: {explain(error)}")))
     order = {row.id: position for position, row in enumerate(tree.plugins)}
+    agents = tree.registry("agent", profile.root).rows("provider")  # Their checks are the first to need the network.
+    order.setdefault("network", min((order.get(row.id, -1) for row in agents), default=-1))
     report.sort(key=lambda line: order.get(line[0], -1))
     unreported = (line for line in logged if not any(finding.text in line for _, finding in report))
     return report + [("start", Finding("warning", line)) for line in dict.fromkeys(unreported)]

@@ -18,8 +18,10 @@ from opentelemetry.trace import Tracer
 
 from seamline import Finding, __version__
 from seamline._util import logger
+from seamline.llm import LlmError
 from seamline.text import one_line
 from seamline_plugins.agent.otel.config import Config
+from seamline_plugins.agent.otel.transport import new_session
 
 SHUTDOWN_SECONDS = 1.5  # The wait for the last spans. After a signal, the process has 3 s in total to exit.
 WARNING_INTERVAL_SECONDS = 600
@@ -66,7 +68,7 @@ class Exporter(OTLPSpanExporter):
 
     def __init__(self, config: Config, row: str, timeout: float | None = None) -> None:
         headers = {name: value.get_secret_value() for name, value in config.headers.items()}
-        super().__init__(config.url, headers=headers, timeout=timeout)
+        super().__init__(config.url, headers=headers, timeout=timeout, session=new_session())
         self.address = re.sub(r"[^/]*@|\?.*", "", config.url)  # Without a password or a query.
         self.advice = f"Check the collector, {row}.endpoint and {row}.headers."
         self.first_error = ""
@@ -128,6 +130,8 @@ def _cause(record: logging.LogRecord) -> str:
     error = next((each for each in record.args or () if isinstance(each, BaseException)), None)
     if error is None:
         return one_line(record.getMessage()).rstrip(".")
+    if isinstance(error.__cause__, LlmError):
+        return error.__cause__.message.rstrip(".")
     while error.__context__:
         error = error.__context__
     return getattr(error, "strerror", None) or type(error).__name__

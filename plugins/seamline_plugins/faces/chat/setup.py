@@ -11,7 +11,7 @@ from seamline import SeamlineError, defaults, require_extra
 from seamline._util import Json
 from seamline.auth import Credentials, store_key
 from seamline.llm import Llm, Model
-from seamline.text import one_line
+from seamline.network import explain_failure, make_client
 from seamline.wire import USER_AGENT
 from seamline_plugins.faces.chat.drawing.rows import WARNING, short_number
 from seamline_plugins.faces.chat.session import Reloader
@@ -180,11 +180,10 @@ async def probe_server(url: str, key: str | None) -> list[str]:
         raise SeamlineError("USAGE", "the key has a line break or another invalid character. Copy it again.")
     headers = {"user-agent": USER_AGENT} | ({"authorization": f"Bearer {key}"} if key else {})
     try:
-        async with httpx.AsyncClient(timeout=PROBE_TIMEOUT_SECONDS, headers=headers) as client:
+        async with make_client(httpx.AsyncClient, timeout=PROBE_TIMEOUT_SECONDS, headers=headers) as client:
             response = await client.get(f"{url}/models")
     except httpx.HTTPError as error:
-        cause = one_line(str(error)) or type(error).__name__
-        raise SeamlineError("TRANSPORT", f"cannot reach {url} ({cause}). Start the server, or check the URL.") from None
+        raise SeamlineError("TRANSPORT", f"cannot reach {url}: {explain_failure(error, url).message}") from None
     if response.status_code in (401, 403):
         raise SeamlineError("AUTH", f"{url} refused that key. Check the URL and the key.")
     with suppress(ValueError, LookupError, TypeError):

@@ -8,17 +8,20 @@ import re
 import threading
 from dataclasses import dataclass
 from functools import cached_property, partial
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 from seamline import Secrets
 from seamline.auth import Credential, Credentials
 from seamline.llm import LlmError
+from seamline.network import explain_failure, make_client
 from seamline.text import one_line
 from seamline_plugins.llm.bedrock.config import Route
 
 if TYPE_CHECKING:
     import httpx
 
+REQUEST_SECONDS = 60
 _ROLE_VARIABLES = ["AWS_WEB_IDENTITY_TOKEN_FILE", *(f"AWS_CONTAINER_CREDENTIALS_{k}_URI" for k in ("RELATIVE", "FULL"))]
 SECRET_VARIABLES = ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", *_ROLE_VARIABLES]
 SECRET_VARIABLES += ["AWS_CONTAINER_AUTHORIZATION_TOKEN", "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE"]
@@ -72,7 +75,27 @@ class Account:
     def _session(self) -> Any:
         from botocore.session import Session
 
-        return Session(profile=self.route.profile)
+        session = Session(profile=self.route.profile)
+        session.register("before-send", self._send)
+        return session
+
+    def _send(self, request: Any, **_: Any) -> Any:
+        """Send one of botocore's requests, such as to STS or SSO, with Seamline's proxy and certificates."""
+        import httpx
+        from botocore.awsrequest import AWSResponse
+
+        path = self._session.get_config_variable("ca_bundle")
+        bundle = ("AWS_CA_BUNDLE or the AWS profile's ca_bundle", path) if path else None
+        try:
+            with make_client(httpx.Client, bundle=bundle, timeout=REQUEST_SECONDS) as client:
+                answer = client.request(
+                    request.method, request.url, content=request.body, headers=dict(request.headers)
+                )
+        except httpx.HTTPError as error:
+            failure = explain_failure(error, request.url)
+            raise failure.reworded(f"{self.source()} gave no AWS credentials: {failure.message}") from None
+        body = SimpleNamespace(stream=lambda: [answer.content])
+        return AWSResponse(request.url, answer.status_code, answer.headers, body)
 
     def _profile(self) -> dict[str, str]:
         from botocore.exceptions import BotoCoreError

@@ -1,18 +1,22 @@
 """Downloads a model's files, after saying how large they are."""
 
 import os
+import re
 import shutil
 from contextlib import suppress
 from pathlib import Path
 
-from huggingface_hub import constants, snapshot_download
-from huggingface_hub.utils import disable_progress_bars  # type: ignore[attr-defined]
+from huggingface_hub import constants, set_client_factory, snapshot_download
+from huggingface_hub.utils import _http, disable_progress_bars  # type: ignore[attr-defined]
 from pydantic import ByteSize
 
 from seamline import SeamlineError
 from seamline._util import logger
+from seamline.llm import LlmError
+from seamline.network import make_client, proxy_for
 from seamline.text import one_line
 
+CONNECT_SECONDS = 30
 _FILES = ["*.json", "*.jinja", "model*.safetensors"]
 _SUBFOLDERS = ["*/*"]
 
@@ -30,11 +34,31 @@ def model_folder(model: str) -> str:
     except SeamlineError:
         raise
     except Exception as error:
-        raise _download_error(model, f"{type(error).__name__}: {one_line(str(error), 300)}") from error
+        raise _download_error(model, _describe(error)) from error
     return folder
 
 
+def _use_our_client() -> None:
+    library = vars(_http).get("httpx2") or vars(_http)["httpx"]  # The library changed in huggingface-hub 2.
+    hooks = {"request": [_http.hf_request_event_hook]}
+    timeout = library.Timeout(None, connect=CONNECT_SECONDS)
+    set_client_factory(lambda: make_client(library.Client, event_hooks=hooks, follow_redirects=True, timeout=timeout))
+    # Xet is a faster way to download, with a client of its own that reads these variables differently.
+    if proxy_for(constants.ENDPOINT) or any(re.fullmatch(r"\w+_CA_(BUNDLE|CERTS)", name) for name in os.environ):
+        constants.HF_HUB_DISABLE_XET = True
+
+
+def _describe(error: BaseException) -> str:
+    cause: BaseException | None = error
+    while cause:
+        if isinstance(cause, LlmError):
+            return cause.message.rstrip(".")
+        cause = cause.__cause__
+    return f"{type(error).__name__}: {one_line(str(error), 300)}"
+
+
 def _download(model: str) -> str:
+    _use_our_client()
     with disable_progress_bars():
         files = snapshot_download(model, allow_patterns=_FILES, ignore_patterns=_SUBFOLDERS, dry_run=True)
     if not any(file.filename.endswith(".safetensors") for file in files):

@@ -4,15 +4,15 @@ from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import AsyncExitStack, aclosing
 from dataclasses import dataclass
 from typing import Any, NamedTuple
-from urllib.parse import urlsplit
 
 from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
 
 from seamline._util import Json
 from seamline.llm import Chunk, LlmError
+from seamline.network import explain_failure, open_socket, proxy_for, tls_context
 from seamline.text import from_json, one_line, to_json
-from seamline.wire import LOOPBACK, MAX_EVENT_BYTES, MAX_REPLY_BYTES, Endpoint, Post, error_from
+from seamline.wire import MAX_EVENT_BYTES, MAX_REPLY_BYTES, Endpoint, Post, error_from
 from seamline_plugins.llm.openai_responses.reply import ReplyReader
 
 CONNECT_SECONDS = 30
@@ -136,14 +136,17 @@ class _Connect(connect):
 
 
 async def _connect(endpoint: Endpoint, path: str) -> _Connection:
-    url = urlsplit(endpoint.url(path).replace("http", "ws", 1))
+    url = endpoint.url(path).replace("http", "ws", 1)
+    tls = tls_context() if url.startswith("wss") else None
     try:
         socket = await _Connect(
-            url.geturl(),
+            url,
+            sock=await open_socket(url) if proxy_for(url) else None,
+            proxy=None,
+            ssl=tls,
             additional_headers=endpoint.headers,
             user_agent_header=None,
             compression=None,
-            proxy=None if url.hostname in LOOPBACK else True,
             open_timeout=CONNECT_SECONDS,
             ping_interval=None,  # The seam's idle timeout applies.
             max_size=MAX_EVENT_BYTES,
@@ -154,8 +157,9 @@ async def _connect(endpoint: Endpoint, path: str) -> _Connection:
         error = error_from(response.status_code, response.body.decode(errors="replace"), headers)
         advice = "" if error.code == "AUTH" else ' If it has no WebSocket, set the route\'s transport to "sse".'
         raise error.reworded(error.message + advice) from None
-    except (OSError, ImportError, WebSocketException) as cause:
-        raise LlmError("TRANSPORT", f"cannot open a WebSocket to {url.hostname} ({one_line(str(cause))}).") from cause
+    except (OSError, ValueError, WebSocketException) as cause:
+        failure = explain_failure(cause, url)
+        raise failure.reworded(f"cannot open a WebSocket: {failure.message}") from cause
     return _Connection(socket, endpoint.headers)
 
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from seamline.auth import Credential, Credentials
 from seamline.llm import LlmError
+from seamline.network import explain_failure, make_client
 from seamline.text import from_json, one_line
 from seamline.wire import USER_AGENT
 
@@ -52,6 +53,8 @@ class ApplicationDefault:
                     self._loaded.refresh(_send)
                 return str(self._loaded.token)
         except (GoogleAuthError, ValueError) as error:
+            if isinstance(failure := error.__cause__, LlmError):
+                raise failure.reworded(f"{self.source()} gave no token: {failure.message}") from None
             message = f"{self.source()} gave no token: {one_line(str(error.args[0]), 400)}"
             raise LlmError("SERVER" if getattr(error, "retryable", False) else "AUTH", message) from None
 
@@ -91,9 +94,10 @@ def _send(url: str, method: str = "GET", body: Any = None, headers: Any = None, 
     from google.auth.exceptions import TransportError
 
     headers = dict(headers or {}) | {"user-agent": USER_AGENT}
-    use_proxy = url.startswith("https")  # Only the metadata server is on plain HTTP, and a proxy cannot reach it.
+    is_metadata = not url.startswith("https")  # Only the metadata server is on plain HTTP, and a proxy cannot reach it.
     try:
-        answer = httpx.request(method, url, content=body, headers=headers, timeout=timeout, trust_env=use_proxy)
+        with make_client(httpx.Client, direct=is_metadata) as client:
+            answer = client.request(method, url, content=body, headers=headers, timeout=timeout)
     except httpx.HTTPError as error:
-        raise TransportError(str(error), retryable=True) from error  # type: ignore[no-untyped-call]
+        raise TransportError(str(error), retryable=True) from explain_failure(error, url)  # type: ignore[no-untyped-call]
     return SimpleNamespace(status=answer.status_code, headers=answer.headers, data=answer.content)

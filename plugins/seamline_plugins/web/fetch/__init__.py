@@ -1,12 +1,12 @@
 """Fetches pages over HTTP, from this machine, and turns HTML into Markdown. Needs the `web` extra."""
 
 import asyncio
-import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 
 from seamline import Context, Finding, Power, SeamlineError, hookimpl, require_extra
-from seamline._util.hosts import parse_allow_rule
+from seamline._util.hosts import BEHIND_PROXY, parse_allow_rule
 from seamline._util.powers.matching import overlaps
+from seamline.powers import Region
 from seamline.sessions import Session
 from seamline.text import one_line
 from seamline.web import Page
@@ -44,6 +44,8 @@ class HttpFetcher:
     def powers(self) -> Iterator[Power]:
         for index, entry in enumerate(self.config.allow):
             yield Power("network", entry, "asks", ("allow", index), "on a private network", ["*web_fetch"])
+        if self.config.proxy_resolves:
+            yield Power("network", Region.PUBLIC, "asks", "proxy_resolves", f"at {BEHIND_PROXY}", ["*web_fetch"])
 
     def private_places(self, host: str) -> Iterator[str]:
         """Yield each entry of `allow` that may apply to `host`. Any name may lead into a network."""
@@ -51,13 +53,17 @@ class HttpFetcher:
             target = parse_allow_rule(entry).target
             if not isinstance(target, str) or overlaps(Power("network", target), Power("network", host)):
                 yield entry
+        if self.config.proxy_resolves:
+            yield BEHIND_PROXY
 
     async def doctor(self, session: Session) -> AsyncIterator[Finding]:
         allowed = f", and from {', '.join(self.config.allow)}" if self.config.allow else ""
         yield Finding("ok", f"fetches from public addresses{allowed}")
-        if proxies := [name for name in os.environ if name.lower() in ("http_proxy", "https_proxy", "all_proxy")]:
-            fix = "If this machine has no other way out, fetches will fail."
-            yield Finding("warning", f"it connects directly, and ignores {' and '.join(proxies)}.", fix)
+        from seamline.network import proxy_for
+
+        if (proxy := proxy_for("https://example.com")) and not self.config.proxy_resolves:
+            fix = f"If fetches fail, and the proxy guards your network, set {self.ctx.id}.proxy_resolves to true."
+            yield Finding("warning", f"it looks names up itself, and asks {proxy} for the checked address.", fix)
 
 
 @hookimpl

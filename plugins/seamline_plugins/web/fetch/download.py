@@ -1,4 +1,4 @@
-"""Sends one GET to an address that is public or allowed, and converts the body to Markdown, text or an image."""
+"""Reads a page within its limits, and converts the body to Markdown, text or an image."""
 
 import asyncio
 import codecs
@@ -6,35 +6,27 @@ import gzip
 import io
 import os
 import re
-import socket
 import ssl
 import sys
 import zlib
-from contextlib import aclosing, suppress
-from functools import cache
+from contextlib import suppress
 from pathlib import Path
 from subprocess import PIPE
 from typing import NamedTuple
 from urllib.parse import urljoin
 
+import h11
 import httpx
 from bs4.dammit import EncodingDetector
 
 from seamline import SeamlineError
-from seamline._util.hosts import blocked_reason, parse_allow_rule
-from seamline.llm import Image
-from seamline.sessions import Denied
+from seamline.llm import Image, LlmError
+from seamline.network import explain_failure
 from seamline.text import one_line, to_json
 from seamline.tools import MAX_IMAGE_BYTES, image_from
-from seamline.wire import USER_AGENT
 from seamline_plugins.web.fetch.config import Config
+from seamline_plugins.web.fetch.connection import guarded_get
 
-SECONDS_BEFORE_NEXT_ADDRESS = 4
-_HEADERS = {
-    "user-agent": USER_AGENT,
-    "accept": "text/markdown, text/html;q=0.9, */*;q=0.8",
-    "accept-encoding": "gzip",
-}
 _CONVERTER = Path(__file__).with_name("to_markdown.py")
 _BINARY = re.compile(r"(audio|video|font)/|image/(?!svg)|application/pdf")
 # Pages with these labels use a larger character set, as browsers assume.
@@ -53,12 +45,7 @@ async def download(url: str, config: Config, row: str) -> Body | str:
     """Return the body, or the URL that the server redirects to. Errors name the settings of `row`."""
     target, shown = httpx.URL(url), one_line(url)
     try:
-        addresses = await _checked_addresses(target, config, row)
-        # A bare transport, unlike a client, knows no cookies, .netrc or proxies, and follows no redirect.
-        async with (
-            httpx.AsyncHTTPTransport(verify=_tls(target.scheme)) as transport,
-            aclosing(await _send(transport, target, addresses)) as response,
-        ):
+        async with guarded_get(target, config, row) as response:
             if response.has_redirect_location:
                 return urljoin(url, response.headers["location"])
             media_type = response.headers.get("content-type", "").partition(";")[0].strip().lower()
@@ -68,39 +55,11 @@ async def download(url: str, config: Config, row: str) -> Body | str:
                 limit = f"{config.max_bytes:,} bytes ({row}.max_bytes)"
                 raise SeamlineError("UNSUPPORTED", f"{shown} is larger than {limit}. Look for a smaller page.")
             return Body(url, media_type, response.charset_encoding, data)
-    except socket.gaierror as error:
-        raise SeamlineError("TRANSPORT", f"Cannot find the host of {shown} ({error.strerror}).") from None
-    except (httpx.HTTPError, OSError, EOFError, ValueError, zlib.error) as error:
+    except (LlmError, httpx.TransportError, ssl.SSLError) as error:
+        raise SeamlineError("TRANSPORT", f"Fetching {shown} failed: {explain_failure(error, url).message}") from None
+    except (httpx.HTTPError, h11.ProtocolError, OSError, EOFError, ValueError, zlib.error) as error:
         cause = one_line(str(error)) or type(error).__name__
         raise SeamlineError("TRANSPORT", f"Fetching {shown} failed: {cause.rstrip('.')}.") from None
-
-
-async def _checked_addresses(url: httpx.URL, config: Config, row: str) -> list[str]:
-    """Resolve the host and check each address. Numeric hosts are resolved too, so odd spellings are caught."""
-    host, port = url.raw_host.decode(), url.port or (443 if url.scheme == "https" else 80)
-    found = await asyncio.get_running_loop().getaddrinfo(url.raw_host, port, type=socket.SOCK_STREAM)
-    addresses = list(dict.fromkeys(str(address[0]) for *_, address in found))
-    allowed = [parse_allow_rule(entry) for entry in config.allow]
-    for address in addresses:
-        if kind := blocked_reason(host, port, address, allowed):
-            advice = f"Only the user can open it, by adding it to {row}.allow."
-            raise Denied(f"Not fetched: {one_line(str(url))} leads to the {kind} address {address}. {advice}")
-    return addresses
-
-
-async def _send(transport: httpx.AsyncHTTPTransport, url: httpx.URL, addresses: list[str]) -> httpx.Response:
-    """Send the request to a checked IP address, so that no second lookup can return another address."""
-
-    async def send_to(address: str, connect_timeout: float | None) -> httpx.Response:
-        headers = {"host": url.netloc.decode(), **_HEADERS}
-        extensions = {"sni_hostname": url.raw_host.decode().removesuffix("."), "timeout": {"connect": connect_timeout}}
-        request = httpx.Request("GET", url.copy_with(host=address), headers=headers, extensions=extensions)
-        return await transport.handle_async_request(request)
-
-    for address in addresses[:-1]:
-        with suppress(httpx.ConnectError, httpx.ConnectTimeout):
-            return await send_to(address, SECONDS_BEFORE_NEXT_ADDRESS)
-    return await send_to(addresses[-1], None)
 
 
 async def _read(response: httpx.Response, limit: int) -> bytes | None:
@@ -128,11 +87,6 @@ async def _status_error(response: httpx.Response, shown: str, media_type: str) -
     status = f"{response.status_code} {httpx.codes.get_reason_phrase(response.status_code)}".strip()
     message = f"{shown} answered {status}. {one_line((body or b'').decode(errors='replace'), 500)}"
     return SeamlineError("SERVER" if response.is_server_error else "BAD_REQUEST", message.strip())
-
-
-@cache
-def _tls(scheme: str) -> ssl.SSLContext:
-    return httpx.create_ssl_context() if scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 
 
 async def convert_body(body: Body, environment: dict[str, str]) -> str | Image:

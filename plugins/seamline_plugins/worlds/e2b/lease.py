@@ -7,12 +7,14 @@ import os
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
-from typing import TYPE_CHECKING, Annotated, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 from pydantic import Field, SecretStr
 
 from seamline import Grants, PluginConfig, Secrets, __version__
 from seamline._util import logger
+from seamline.llm import LlmError
+from seamline.network import proxy_for
 from seamline.text import one_line
 from seamline.world import Unreachable
 
@@ -63,12 +65,22 @@ class Lease:
             raise Unreachable(f"there is no key for E2B. Set {KEY_VARIABLE}, or {self._row}.api_key.")
         if not (self._key.isascii() and self._key.isprintable()):  # The HTTP library's error might quote the key.
             raise Unreachable("the key for E2B holds a line break or a character that no key has. Copy it again.")
+        proxy = self._proxy()
         return {
+            "proxy": proxy.url_with_login if proxy else None,
             "api_key": self._key,
             "domain": self._config.domain,
             "api_headers": {"User-Agent": f"seamline/{__version__}"},
             "debug": False,  # With E2B_DEBUG set, the SDK would run the commands on this machine.
         }
+
+    def _proxy(self) -> Any:
+        """The SDK has a client of its own, which takes one proxy for the API and for the sandbox."""
+        domain = self._config.domain or os.environ.get("E2B_DOMAIN") or "e2b.app"
+        try:
+            return proxy_for(os.environ.get("E2B_API_URL") or f"https://api.{domain}")
+        except LlmError as error:
+            raise Unreachable(error.message) from None
 
     async def _create(self, options: ApiParams) -> AsyncSandbox:
         from e2b import AsyncSandbox
@@ -162,7 +174,10 @@ class Lease:
             return "Wait, or kill sandboxes that you do not need. To see them, run: e2b sandbox list"
         if getattr(error, "status_code", None) in (400, 403, 404):
             return f"Check {self._row}.template and {self._row}.timeout against what your team at E2B has and may do."
-        return f"Check the network and {self._row}.domain, or try again later."
+        if "certificate" in str(error).lower():
+            return "If your company signs it, add its root certificate to the system's store, or to SSL_CERT_FILE."
+        through = f" The request went to {proxy}." if (proxy := self._proxy()) else ""
+        return f"Check the network and {self._row}.domain, or try again later.{through}"
 
 
 @asynccontextmanager

@@ -33,6 +33,9 @@ class Config(PluginConfig):
     network: Annotated[NetworkSetting, Grants()] = Field(
         False, description="The hosts that commands may reach: false for none, a list of hosts, or true for all."
     )
+    proxy_resolves: Annotated[bool, Grants()] = Field(
+        False, description="Whether your proxy gets a listed name, and not an address that Seamline has checked."
+    )
     read_only: Annotated[bool, Grants((True, False))] = Field(
         False, description="Whether the workspace is read-only too."
     )

@@ -73,7 +73,7 @@ class ConfinedWorld(World):
                 stack.callback(asyncio.create_task(self._report_breaches(call)).cancel)
             if self.hosts and HAS_NAMESPACES:
                 listeners = await self._receive_listeners(call, self.hosts, stack)
-                await stack.enter_async_context(serving(listeners, self.hosts.resolve))
+                await stack.enter_async_context(serving(listeners, self.hosts.connect))
             yield
 
     async def _report_breaches(self, call: Call) -> None:

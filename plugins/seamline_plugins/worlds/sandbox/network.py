@@ -8,6 +8,8 @@ from contextlib import asynccontextmanager
 from seamline import SeamlineError
 from seamline._util import logger
 from seamline._util.hosts import AllowRule, blocked_reason, parse_allow_rule
+from seamline.llm import LlmError
+from seamline.network import open_socket, proxy_for
 from seamline.sessions import Denied, Permit, Session
 from seamline.text import one_line
 
@@ -18,7 +20,10 @@ _OWN_NAMES = "localhost", "127.0.0.1", "::1"
 
 
 class HostList:
-    def __init__(self, entries: Sequence[str], session: Session, setting: str, world: str | None) -> None:
+    def __init__(
+        self, entries: Sequence[str], session: Session, setting: str, world: str | None, proxy_resolves: bool = False
+    ) -> None:
+        self._proxy_resolves = proxy_resolves
         self._rules = list(map(parse_allow_rule, entries))
         self._loopback = [(rule.port, name) for rule in self._rules for name in _OWN_NAMES if _names(rule, name)]
         self._session, self._setting, self._world = session, setting, world
@@ -40,15 +45,46 @@ class HostList:
         values = {"http_proxy": url, "https_proxy": url, "no_proxy": ",".join(direct)}
         return values | {name.upper(): value for name, value in values.items()} | {"NODE_USE_ENV_PROXY": "1"}
 
-    async def resolve(self, host: str, port: int) -> list[str]:
-        """Return the addresses to connect to, or raise `Denied`. Even the look-up can carry data, so it comes last."""
+    async def connect(self, scheme: str, host: str, port: int) -> socket.socket:
+        """Connect, through the company's proxy if there is one. Raises `Denied`, `LlmError` or `OSError`."""
         target = f"[{host}]:{port}" if ":" in host else f"{host.removesuffix('.')}:{port}"
+        wanted, is_listed = await self._check_host(target)  # Even a look-up can carry data, so this comes first.
+        url, opening = f"{scheme}://{target}", self._setting.removesuffix("network") + "proxy_resolves"
+        # No approval opens a private address, so the proxy never gets a name that is not listed.
+        may_send_name = self._proxy_resolves and is_listed and not wanted.private_kind
+        advice = f"The proxy looks up only the names in {self._setting}, and only if {opening} is true."
+        try:
+            found = await asyncio.get_running_loop().getaddrinfo(host.encode(), port, type=socket.SOCK_STREAM)
+        except socket.gaierror:
+            if not proxy_for(url):
+                raise
+            if not may_send_name:
+                raise self._refuse(target, f"its name has no address on this machine. {advice}") from None
+            found = []
+        addresses = list(dict.fromkeys(str(address[0]) for *_, address in found))
+        private = [rule for rule in self._rules if rule.private_kind and not isinstance(rule.target, str)]
+        kinds = {address: blocked_reason(host, port, address, private) for address in addresses}
+        allowed = [each for each, kind in kinds.items() if kind is None or kind == wanted.private_kind == "loopback"]
+        if addresses and not allowed:
+            cause = f"it leads to the {kinds[addresses[0]]} address {addresses[0]}."
+            raise self._refuse(target, f"{cause} Only the user can open that address, in {self._setting}.")
+        try:
+            if may_send_name and allowed == addresses and proxy_for(url, addresses):
+                return await open_socket(url)
+            return await open_socket(url, allowed, if_refused=f"It was asked for an address. {advice}")
+        except LlmError as failure:
+            if proxy_for(url, allowed) and len(self._notes) < MAX_UNLISTED:  # Programs show only the status, 502.
+                self._notes[target] = f"Cannot reach `{target}`: {failure.message}"
+            raise
+
+    async def _check_host(self, target: str) -> tuple[AllowRule, bool]:
+        """Return the host as a rule, and whether the list has it. Raises `Denied`."""
         self._follow_turn()
         try:
             wanted = parse_allow_rule(target)
         except ValueError:
             raise self._refuse(one_line(target), "it is not the name or the address of a host.") from None
-        if any(rule.covers(wanted) for rule in self._rules):
+        if is_listed := any(rule.covers(wanted) for rule in self._rules):
             if refusal := await self._get_permit(target, None):
                 self._record(target, refusal)
         elif kind := wanted.private_kind:
@@ -57,15 +93,7 @@ class HostList:
             refusal = self._record(target, await self._ask(target))
         if refusal:
             raise Denied(refusal)
-        found = await asyncio.get_running_loop().getaddrinfo(host.encode(), port, type=socket.SOCK_STREAM)
-        addresses = list(dict.fromkeys(str(address[0]) for *_, address in found))
-        private = [rule for rule in self._rules if rule.private_kind and not isinstance(rule.target, str)]
-        kinds = {address: blocked_reason(host, port, address, private) for address in addresses}
-        allowed = [each for each, kind in kinds.items() if kind is None or kind == wanted.private_kind == "loopback"]
-        if not allowed:
-            cause = f"it leads to the {kinds[addresses[0]]} address {addresses[0]}."
-            raise self._refuse(target, f"{cause} Only the user can open that address, in {self._setting}.")
-        return allowed
+        return wanted, is_listed
 
     @asynccontextmanager
     async def during_call(self, caller: Session) -> AsyncIterator[None]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from seamline._util.hosts import BEHIND_PROXY, parse_allow_rule
 from seamline._util.powers.paths import has_private_name, in_folder
 from seamline._util.protected_files import concern_by_name
 from seamline.powers import Power, Region, escape_path
@@ -39,6 +40,11 @@ def program_powers(config: Config, place: str) -> list[Power]:
     powers = [Power("command", where=place), Power("variable", Region.BASIC_VARIABLES)]
     powers += (Power("variable", name, setting=("keep_env", index)) for index, name in enumerate(config.keep_env))
     powers += (Power("network", host, setting=("network", index)) for index, host in enumerate(config.hosts))
+    powers += (
+        Power("network", host, setting="proxy_resolves", where=f"at {BEHIND_PROXY}")
+        for host in config.hosts
+        if config.proxy_resolves and isinstance(parse_allow_rule(host).target, str)
+    )
     if config.hosts:
         powers.append(Power("network", Region.PUBLIC, "asks", "network"))
     elif config.network:

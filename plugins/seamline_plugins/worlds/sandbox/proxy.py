@@ -10,20 +10,20 @@ from urllib.parse import urlsplit
 import h11
 
 from seamline._util import logger
+from seamline.llm import LlmError
 from seamline.sessions import Denied
 
 MAX_CONNECTIONS = 200  # More connections wait. Each takes two of the harness's file descriptors.
 REQUEST_SECONDS = 60
-SECONDS_FOR_EACH_ADDRESS = 10
 HALF_CLOSED_SECONDS = 30  # Once one side has closed, the other side may stay silent for this long.
 _FOR_THE_PROXY = b"connection", b"proxy-connection", b"proxy-authorization", b"keep-alive", b"host"
 
 Destination = tuple[str, int]
-Resolve = Callable[[str, int], Awaitable[list[str]]]  # Returns the checked addresses of a host, or raises `Denied`.
+Connect = Callable[[str, str, int], Awaitable[socket.socket]]  # Takes a scheme, a host and a port.
 
 
 @asynccontextmanager
-async def serving(listeners: Mapping[socket.socket, Destination | None], resolve: Resolve) -> AsyncIterator[None]:
+async def serving(listeners: Mapping[socket.socket, Destination | None], connect: Connect) -> AsyncIterator[None]:
     """Serve each listener as a proxy, or as a plain tunnel if the listener has a destination."""
     room, tasks = asyncio.Semaphore(MAX_CONNECTIONS), set[asyncio.Task[None]]()
 
@@ -37,7 +37,7 @@ async def serving(listeners: Mapping[socket.socket, Destination | None], resolve
                 room.release()
                 await asyncio.sleep(0.1)
                 continue
-            tasks.add(task := asyncio.create_task(_serve(client, destination, resolve)))
+            tasks.add(task := asyncio.create_task(_serve(client, destination, connect)))
             for finish in (tasks.discard, lambda _: room.release(), lambda _, client=client: client.close()):
                 task.add_done_callback(finish)
 
@@ -48,13 +48,15 @@ async def serving(listeners: Mapping[socket.socket, Destination | None], resolve
         await asyncio.gather(*(task for task in tasks if task.cancel()), return_exceptions=True)
 
 
-async def _serve(client: socket.socket, destination: Destination | None, resolve: Resolve) -> None:
+async def _serve(client: socket.socket, destination: Destination | None, connect: Connect) -> None:
     loop, host, port, reply, first = asyncio.get_running_loop(), "", 0, b"", b""
     try:
         try:
             host, port, reply, first = (*destination, reply, first) if destination else await _read_request(client)
-            server = await _connect(await resolve(host, port), port)
-        except (Denied, OSError, ValueError, h11.ProtocolError) as error:
+            # A request is never passed to the company's proxy, only tunnelled. A command could otherwise send that
+            # proxy a second request, for any host, or make the proxy echo its login.
+            server = await connect("https" if reply else "http", host, port)
+        except (Denied, LlmError, OSError, ValueError, h11.ProtocolError) as error:
             if not destination:
                 await _send_error(client, error, f"{host}:{port}")
             return
@@ -90,27 +92,6 @@ async def _read_request(client: socket.socket) -> tuple[str, int, bytes, bytes]:
     return url.hostname, url.port or 80, b"", b"\r\n".join([*lines, b"", rest])
 
 
-async def _connect(addresses: list[str], port: int) -> socket.socket:
-    """Connect to a checked address, and never to a name, which a second look-up could point elsewhere."""
-    failure: OSError = ConnectionError("the host has no address")
-    for address in addresses:
-        server = None
-        try:
-            server = socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET)
-            server.setblocking(False)
-            server.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            async with asyncio.timeout(SECONDS_FOR_EACH_ADDRESS):
-                await asyncio.get_running_loop().sock_connect(server, (address, port))
-            connected, server = server, None
-            return connected
-        except OSError as error:
-            failure = error
-        finally:
-            if server:
-                server.close()
-    raise failure
-
-
 async def _copy(source: socket.socket, target: socket.socket, silence: asyncio.Timeout) -> None:
     loop = asyncio.get_running_loop()
     with suppress(BrokenPipeError):  # A server may answer, and close, before it has read the whole request.
@@ -127,6 +108,8 @@ async def _copy(source: socket.socket, target: socket.socket, silence: asyncio.T
 async def _send_error(client: socket.socket, error: Exception, target: str) -> None:
     if isinstance(error, Denied):
         status, text = HTTPStatus.FORBIDDEN, error.message
+    elif isinstance(error, LlmError):
+        status, text = HTTPStatus.BAD_GATEWAY, f"Seamline's proxy: {error.message}"
     elif isinstance(error, OSError):
         cause = error.strerror or "timed out"
         status, text = HTTPStatus.BAD_GATEWAY, f"Seamline's proxy cannot connect to {target}: {cause}."

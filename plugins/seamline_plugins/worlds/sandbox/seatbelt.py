@@ -76,7 +76,7 @@ class Seatbelt:
                 port = None
                 if self.hosts:  # There is no private loopback, so the proxy listens on this machine's.
                     listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
-                    await stack.enter_async_context(serving({listener: None}, self.hosts.resolve))
+                    await stack.enter_async_context(serving({listener: None}, self.hosts.connect))
                     env |= self.hosts.variables(port := listener.getsockname()[1], has_own_loopback=False)
                 yield await stack.enter_async_context(piped([*self.command(port), *argv], env))
         finally:

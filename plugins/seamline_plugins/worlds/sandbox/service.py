@@ -98,7 +98,8 @@ class Confinement:
         if not (entries := self.config.hosts):
             return None
         setting, branch = f"{self.ctx.id}.network", self._provider.subprocess.branch if self._provider else None
-        return session.memo((self, "hosts"), lambda: HostList(entries, session, setting, branch))
+        by_name = self.config.proxy_resolves
+        return session.memo((self, "hosts"), lambda: HostList(entries, session, setting, branch, by_name))
 
     async def _around_call(self, call: Call, next: Callable[[Call], Awaitable[ToolResult]]) -> ToolResult:
         """Clean up after every tool call, so that the workspace is safe before the model sees the result."""

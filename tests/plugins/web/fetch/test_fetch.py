@@ -15,7 +15,6 @@ from rig.agent import play, plugin, problems, use
 from rig.box import eventually, is_alive
 from seamline import __version__
 from seamline.testing import Response, calls
-from seamline_plugins.web.fetch import download
 
 PNG = b"\x89PNG\r\n\x1a\n\0\0\0\0IEND"
 SLOW_HTML = "<b>" * 100 + "<p>x" * 1_000_000  # About a minute of work, on any Python.
@@ -183,14 +182,13 @@ async def test_the_certificate_must_be_for_the_name_though_the_address_is_pinned
     context.load_cert_chain("cert.pem", "key.pem")
     site._server.socket = context.wrap_socket(site._server.socket, server_side=True)
     monkeypatch.setenv("SSL_CERT_FILE", "cert.pem")
-    monkeypatch.setattr(download, "_tls", download._tls.__wrapped__)
     names["good.test"] = names["bad.test"] = ["127.0.0.1"]
     site.pages["/"] = "secure"
     assert (await fetch(f"https://good.test:{site.port}")).text == "secure"
     assert "not valid for 'bad.test'" in (await fetch(f"https://bad.test:{site.port}")).text
 
 
-async def test_no_cookie_netrc_or_proxy_is_used(box, site, other_site, fetch, monkeypatch):
+async def test_no_cookie_or_netrc_is_used_and_this_machine_needs_no_proxy(box, site, other_site, fetch, monkeypatch):
     (box.home / ".netrc").write_text("default login me password pw\n")
     monkeypatch.setenv("HTTP_PROXY", other_site.url)
     site.redirect("/a", "/b")

@@ -21,6 +21,7 @@ import pytest
 from rig import sandbox
 from rig.agent import logged, middleware, patch, plugin, scripted
 from rig.box import eventually
+from rig.proxies import Proxy
 from rig.sandbox import GIT, bash, in_both_worlds, inside, needs_sandbox, python_inside
 from rig.wheels import write_wheel
 from seamline.sessions import Denied
@@ -297,3 +298,44 @@ async def test_the_users_own_proxy_stays_outside(monkeypatch):
     for setting in (False, ["good.test"]):
         [shown] = await inside(bash("env; cat /proc/1/environ"), set={"sandbox.network": setting})
         assert "HOME=" in shown and "proxy.test" not in shown
+
+
+@pytest.fixture
+def company_proxy(site, monkeypatch, request):
+    """A server, and a proxy with a login that leads to it. `*.unknown` has no address on this machine."""
+    server, scheme = site.start(), getattr(request, "param", "http")
+    with Proxy(scheme, server, login="me:hidden-value") as proxy:
+        monkeypatch.setenv("ALL_PROXY", f"{scheme}://me:hidden-value@{proxy.address}")
+        yield server, proxy
+
+
+@pytest.mark.parametrize("company_proxy", ["http", "socks5"], indirect=True)
+async def test_the_list_holds_behind_a_companys_proxy(company_proxy):
+    server, proxy = company_proxy
+    urls = [f"{host}:{server.port}/bird" for host in ("good.test", "other.test", "private.test", "listed.unknown")]
+    shown = await inside(
+        bash(f"curl -s {urls[0]}; curl -s --proxytunnel {urls[0]}"),
+        *(bash(f"curl -s {url}") for url in urls[1:]),
+        set={"sandbox.network": ["good.test", "private.test", "listed.unknown"]},
+    )
+    assert shown[0] == "heronheron" and all("Not allowed" in text for text in shown[1:])
+    assert "sandbox.proxy_resolves" in shown[3] and proxy.asked == [(PUBLIC, server.port)] * 2
+    assert not any("proxy-authorization" in headers for headers in server.seen)
+
+
+async def test_with_the_setting_the_companys_proxy_gets_only_listed_names(company_proxy):
+    server, proxy = company_proxy
+    keywords, _ = answering("yes", "yes")
+    hosts = "listed.unknown", "good.test", "private.test", "approved.unknown", "approved.test"
+    keywords["set"] |= {"sandbox.network": list(hosts[:3]), "sandbox.proxy_resolves": True}
+    shown = await inside(*(bash(f"curl -s {host}:{server.port}/bird") for host in hosts), **keywords)
+    assert [text == "heron" for text in shown] == [True, True, False, False, True]
+    assert [host for host, _ in proxy.asked] == ["listed.unknown", "good.test", PUBLIC]
+
+
+async def test_the_model_is_told_why_the_companys_proxy_gave_no_tunnel(company_proxy):
+    server, proxy = company_proxy
+    proxy.refusal = "403 Forbidden"
+    [shown] = await inside(bash(f"curl -sS https://good.test:{server.port}"), set="sandbox.network=[good.test]")
+    assert "in ALL_PROXY refuses good.test" in shown and "sandbox.proxy_resolves" in shown
+    assert "hidden-value" not in shown and not server.seen
