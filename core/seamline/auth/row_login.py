@@ -12,7 +12,6 @@ from seamline._util import Json
 from seamline._util.errors import LlmError
 from seamline._util.fingerprint import fingerprint
 from seamline._util.powers import Power
-from seamline._util.powers.matching import covers
 from seamline.auth import store
 from seamline.powers import host_of
 
@@ -86,6 +85,8 @@ class Login(ABC):
 
     def _check_policies(self, url: str) -> None:
         """Refuse a host that a policy's `network` does not list. A server names its login server only at run time."""
+        from seamline._util.powers.matching import covers
+
         host = Power("network", host_of(url))
         for listed in (policy.get("network", True) for policy in self.ctx._tree.policies):
             if listed is not True and not any(covers(Power("network", each), host) for each in listed or ()):

@@ -28,6 +28,8 @@ class _Toolset(Protocol):
 
 
 class ServerLogin(StoredLogin):
+    """The login to one server, as `seamline auth` and `seamline reach` see it."""
+
     def log_in(self, scopes: Sequence[str]) -> None:
         from seamline_plugins.tools.mcp.oauth import finish_login, redirect_port, start_login
 
