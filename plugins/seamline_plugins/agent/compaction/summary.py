@@ -180,7 +180,7 @@ def _entries(message: Message) -> Iterator[str]:
         failed = any(isinstance(block, ToolResult) and block.is_error for block in message.content)
         yield f"{'Error' if failed else 'Result'}: {message.text}{media}\n\n"
     elif message.text or media:
-        yield f"{message.role.title()}: {message.text}{media}\n\n"
+        yield f"{message.role.title()}: {message._with_sources_as_text().text}{media}\n\n"
     yield from (f"Assistant calls {call.name}: {call.arguments}\n\n" for call in message.tool_calls)
 
 
