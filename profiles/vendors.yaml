@@ -6,23 +6,26 @@ plugins:
         openai:
           base_url: https://api.openai.com/v1
           api_key_env: OPENAI_API_KEY
+          compat: {web_search: true}
         azure:
           base_url: /openai/v1
           host_env: AZURE_OPENAI_ENDPOINT
           api_key_env: AZURE_OPENAI_API_KEY
-          compat: {key_header: api-key}
+          compat: {key_header: api-key, web_search: true}
   - name: anthropic
     config:
       routes:
         anthropic:
           base_url: https://api.anthropic.com/v1
           api_key_env: ANTHROPIC_API_KEY
+          compat: {web_search: true}
   - name: google
     config:
       routes:
         google:
           base_url: https://generativelanguage.googleapis.com/v1beta
           api_key_env: GEMINI_API_KEY
+          compat: {web_search: true}
   - name: openai-chat
     config:
       routes:

@@ -5,3 +5,4 @@ plugins:
       routes:
         vertex:
           location: ${GOOGLE_CLOUD_LOCATION:-global}
+          compat: {web_search: true}

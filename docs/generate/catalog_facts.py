@@ -6,15 +6,24 @@ _OPENAI_IMAGES = {"many": None, "side": 20_000, "bytes": 20_000_000, "total_byte
 _GEMINI_IMAGES = {"formats": ["png", "jpeg", "webp"], "many": None, "bytes": 7_000_000}
 _PLAIN_IMAGES = {"formats": ["png", "jpeg"], "many": None}
 _TOOLS_OR_THINKING = {"compat": {"thinking_with_tools": False}}  # Over Chat Completions, from GPT-5.4 on.
+_NO_SEARCH = {"compat": {"web_search": False}}
+_OLD_GEMINI = dict.fromkeys(
+    ["gemini-1.*", "gemini-2.*", "gemma*"], _NO_SEARCH
+)  # They cannot search beside other tools.
 
 # Catalog entries for every id that matches, whether or not the sources have the model.
 PATTERNS = {
     "openai": {"*": {"image_limits": _OPENAI_IMAGES}},
     "openai-chat": {"gpt-5.[4-9]*": _TOOLS_OR_THINKING, "gpt-[6-9]*": _TOOLS_OR_THINKING},
     "azure": {"*": {"image_limits": _OPENAI_IMAGES | {"count": 50}}},
-    "anthropic": {"*": {"image_limits": {"count": 100, "total_bytes": 22_000_000}}},
-    "google": {"*": {"image_limits": _GEMINI_IMAGES}},
-    "vertex": {"claude*": {"image_limits": {"count": 100}}, "gemini*": {"image_limits": _GEMINI_IMAGES}},
+    "anthropic": {"*": {"image_limits": {"count": 100, "total_bytes": 22_000_000}}, "claude-3-haiku*": _NO_SEARCH},
+    "google": {"*": {"image_limits": _GEMINI_IMAGES}, **_OLD_GEMINI},
+    "vertex": {
+        "claude*": {"image_limits": {"count": 100}},
+        "gemini*": {"image_limits": _GEMINI_IMAGES},
+        "claude-3-haiku*": _NO_SEARCH,
+        **_OLD_GEMINI,
+    },
     "bedrock": {"*": {"image_limits": {"count": 20}}, "*anthropic.*": {"image_limits": {"count": 100}}},
     "xai": {"*": {"image_limits": _PLAIN_IMAGES | {"bytes": 10_000_000}}},
     "groq": {"*": {"image_limits": {"count": 5, "side": 5760, "bytes": 3_000_000}}},
