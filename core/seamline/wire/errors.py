@@ -49,6 +49,7 @@ _NO_MODEL = (
     r"model.not.(found|exist)|not a valid model|(invalid|unknown|no such).model\b"
     r'|\bmodels?\b.{0,160}(does not exist|not found|decommissioned)|"model: |model identifier is invalid'
     r"|deploymentnotfound|model.{0,40}end of its life"
+    r"|supported api model names are|模型不存在|modelcode\W"  # DeepSeek, and then Zhipu.
 )
 _BAD_KEY = r"(invalid|incorrect).(api.)?key|api.key.(not valid|invalid)|authentication.error"
 _RATE = r"rate.?limit|too many requests"
