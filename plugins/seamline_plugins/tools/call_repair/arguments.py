@@ -182,8 +182,8 @@ class ArgumentRepair:
                 pending.append(self._look_up(reference))
             elif isinstance(parts := part.get("anyOf") or part.get("oneOf"), list):
                 pending += parts
-            elif isinstance(parts := part.get("allOf"), list) and len(parts) == 1:  # A described `$ref` is written so.
-                pending += parts
+            elif isinstance(parts := part.get("allOf"), list) and len(parts) == 1:
+                pending.append(parts[0])  # Older drafts need this wrapper to give a `$ref` a description.
             elif kind := next((kind for keyword, kind in _IMPLIED_TYPES.items() if keyword in part), None):
                 options.append(part | {"type": kind})
             else:
