@@ -179,6 +179,7 @@ class _SessionTools:
 
     lent: dict[str, dict[str, Tool]] = field(default_factory=dict)  # By the id of the row that lent them.
     filters: list[Callable[[str], bool]] = field(default_factory=list)
+    unlisted: dict[str, Tool] = field(default_factory=dict)
 
 
 class _Repairs(list[Callable[[ToolCall, Mapping[str, Tool]], ToolCall]]):
@@ -220,13 +221,20 @@ class Tools(Seam[Tool]):
 
     def specs(self, session: Session | None = None) -> list[ToolSpec]:
         """Return the tools for a request, sorted by name so that the order of rows cannot break a prompt cache."""
-        tools = self._tools(session)
+        tools = self._listed_tools(session)
         return [ToolSpec(name, tools[name].description, tools[name].parameters) for name in sorted(tools)]
 
     def lend(self, session: Session, tools: Mapping[str, Tool]) -> None:
         """Add tools to one open session and its subagents. They replace the tools that this row lent before."""
         lent = self._session_tools(session).lent
         lent[self.caller.id] = {self.route_name(name): tool for name, tool in tools.items()}
+
+    def lend_unlisted(self, session: Session, tools: Mapping[str, Tool]) -> None:
+        """Let one open session call tools that `specs` leaves out, for middleware that adds them to requests itself.
+
+        `narrow` does not remove these tools, and subagents do not get them.
+        """
+        self._session_tools(session).unlisted |= {self.route_name(name): tool for name, tool in tools.items()}
 
     def narrow(self, session: Session, keeps: Callable[[str], bool]) -> None:
         """Limit one open session to the tools whose names `keeps` accepts. Its subagents are not affected."""
@@ -245,23 +253,30 @@ class Tools(Seam[Tool]):
 
     def repair(self, session: Session, reply: Reply) -> Reply:
         """Return the reply with its calls repaired. A loop calls this before it logs the reply."""
-        if reply.finish != "tool-calls" or not (repairs := self.shared(_Repairs)):  # A cut reply is never repaired.
+        if reply.finish != "tool-calls" or not self.shared(_Repairs):  # A cut reply is never repaired.
             return reply
         tools, content, has_changed = self._tools(session), list(reply.message.content), False
         for position, written in enumerate(content):
-            # A call of a tool that this session may not use must not become a call of another tool.
-            if isinstance(written, ToolCall) and (written.name in tools or written.name not in self.routes):
-                call = written
-                for repair in repairs:
-                    call = repair(call, tools)
-                if call is not written:
-                    content[position], has_changed = replace(call, id=written.id), True
-                    data = {"id": written.id, "name": written.name, "arguments": written.arguments}
-                    session.append(event_types.TOOL_REPAIRED, data)
+            if isinstance(written, ToolCall) and (call := self._repaired(written, tools)) is not written:
+                content[position], has_changed = replace(call, id=written.id), True
+                data = {"id": written.id, "name": written.name, "arguments": written.arguments}
+                session.append(event_types.TOOL_REPAIRED, data)
         return replace(reply, message=replace(reply.message, content=content)) if has_changed else reply
+
+    def unwrap(self, session: Session, call: ToolCall) -> ToolCall:
+        """Return the call that `call` stands for, repaired. A loop calls this before it logs the call.
+
+        An unlisted tool can have a method `unwrap(call)`, which returns the call of another tool, or None.
+        """
+        unwrap = getattr(self._session_tools(session).unlisted.get(call.name), "unwrap", None)
+        if not (inner := unwrap and unwrap(call)):
+            return call
+        inner = self._repaired(inner, tools := self._tools(session))
+        return call if hasattr(tools.get(inner.name), "unwrap") else replace(inner, id=call.id)
 
     async def call(self, session: Session, asked: ToolCall) -> ToolResult:
         """Run a call through the middleware. A failure is returned as an error result for the model."""
+        asked = self.unwrap(session, asked)  # Guards see the real tool, whatever the loop does.
         call = Call(asked.id, asked.name, {}, session)
         if asked.name not in (tools := self._tools(session)):
             message = f'There is no tool "{asked.name}". {suggest(asked.name, tools)}'
@@ -290,7 +305,16 @@ class Tools(Seam[Tool]):
     def _session_tools(self, session: Session) -> _SessionTools:
         return session.memo((Tools, self.branch), _SessionTools)
 
-    def _tools(self, session: Session | None) -> dict[str, Tool]:
+    def _repaired(self, call: ToolCall, tools: Mapping[str, Tool]) -> ToolCall:
+        # A call of a tool that this session may not use must not become a call of another tool.
+        for repair in self.shared(_Repairs) if call.name in tools or call.name not in self.routes else ():
+            call = repair(call, tools)
+        return call
+
+    def _tools(self, session: Session) -> dict[str, Tool]:
+        return self._session_tools(session).unlisted | self._listed_tools(session)
+
+    def _listed_tools(self, session: Session | None) -> dict[str, Tool]:
         tools = self.adapters
         if session is None:
             return tools

@@ -10,6 +10,7 @@ from seamline.tools import Tools
 
 
 async def run_calls(tools: Tools, session: Session, calls: Sequence[ToolCall]) -> None:
+    calls = [tools.unwrap(session, call) for call in calls]
     groups = groupby(calls, key=lambda call: (tools.is_read_only(call.name), tools.is_concurrent(call.name)))
     for (read_only, concurrent), group in groups:
         for batch in [list(group)] if read_only or concurrent else [[call] for call in group]:

@@ -61,7 +61,7 @@ export class Conversation {
           note(`Retry ${data.attempt} of ${data.retries}, after ${data.wait.toFixed(1)} s: ${data.error.message}`),
         );
       case "tool/call":
-        return step?.calls.get(data.id)?.mark("running");
+        return step?.calls.get(data.id)?.start(data);
       case "tool/result":
         return step?.calls.get(data.id)?.finish(data);
       case "fs/diff":

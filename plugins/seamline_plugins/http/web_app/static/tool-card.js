@@ -5,13 +5,15 @@ import { block } from "./views.js";
 import { counted, oneLine, textOf } from "./format.js";
 
 export class ToolCard {
+  #name = el("span.name");
   #gist = el("span.gist");
   #outcome = el("span.outcome");
   #arguments = [];
   #result;
 
   constructor(name, subagent) {
-    const line = [subagent && el("span.tag", subagent), el("span.name", name), this.#gist, this.#outcome];
+    fill(this.#name, name);
+    const line = [subagent && el("span.tag", subagent), this.#name, this.#gist, this.#outcome];
     this.element = lazyDetails(subagent ? ".tool.delegated" : ".tool", line, () => this.#body());
     this.mark("waiting");
   }
@@ -22,6 +24,13 @@ export class ToolCard {
 
   mark(state) {
     this.element.dataset.state = state;
+  }
+
+  /** Show the call that runs. The model may have wrapped it in another call, such as `call_tool`. */
+  start({ name, arguments: json }) {
+    fill(this.#name, name);
+    this.describe(json);
+    this.mark("running");
   }
 
   describe(json) {
