@@ -55,8 +55,8 @@ OK = """echo '{"ok": true}'"""
 def acme(box):
     """`acme(script)` gives the flags of a profile in which the agent runs that script."""
 
-    def flags(script, **more):
-        (box.root / "acme.py").write_text(ACME)
+    def flags(script, source=ACME, **more):
+        (box.root / "acme.py").write_text(source)
         (box.root / "acme.sh").write_text(script)
         config = {"command": ["sh", str(box.root / "acme.sh")]}
         row = {"id": "acme", "name": str(box.root / "acme.py"), "config": config}
@@ -176,10 +176,43 @@ async def test_no_file_of_the_users_is_overwritten_or_removed(acme, box):
     assert Path(".acme/skills/test/SKILL.md").read_text().endswith("better\n")
 
 
-async def test_a_link_out_of_the_workspace_is_not_written_through(acme, box):
+NO_FOLDER = ACME.replace('skills_folder = ".acme/skills"', "")
+
+
+async def test_with_no_skills_folder_the_task_names_the_skills_that_were_put_in_place(acme, box):
+    for name in ("ship", "test", "unasked"):
+        add_skill(box.home / ".seamline/skills" / name, f"How to {name}", body="Tag it.")
+    mine = box.write(".agent_context/skills/test/SKILL.md", "Mine.")
+    before, folder = tree(), mine.parents[1].resolve()
+    flags = acme(f"cat - .agent_context/skills/ship/SKILL.md > ../seen; {OK}", NO_FOLDER)
+    outcome = await outcome_of(flags, "Release.", skills=["ship", "test"])
+    seen = Path("../seen").read_text()
+    assert seen.startswith("Release.\n\n") and f"- {folder}/ship/SKILL.md: How to ship" in seen and "Tag it." in seen
+    assert "How to test" not in seen and "unasked" not in seen and "is there already" in outcome.ignored["skills"]
+    assert tree() == before and mine.read_text() == "Mine."
+
+
+@pytest.mark.parametrize(
+    ("source", "skills"),
+    [
+        (NO_FOLDER, []),
+        (ACME, ["ship"]),
+        (ACME.replace('skills_folder = ".acme/skills"', 'honours = ["skills"]'), ["ship"]),
+    ],
+    ids=["no skills", "its own folder", "its own way"],
+)
+async def test_otherwise_the_task_is_unchanged(acme, box, source, skills):
     add_skill(box.home / ".seamline/skills/ship")
-    os.symlink(box.home, ".acme")
-    assert (await outcome_of(acme(OK), skills=["ship"])).error.code == "DENIED" and not (box.home / "skills").exists()
+    outcome = await outcome_of(acme(f"cat > ../seen; test ! -e .agent_context && {OK}", source), skills=skills)
+    assert (outcome.status, Path("../seen").read_text()) == ("completed", "go")
+
+
+@pytest.mark.parametrize(("source", "link"), [(ACME, ".acme"), (NO_FOLDER, ".agent_context")], ids=["own", "fallback"])
+async def test_a_link_out_of_the_workspace_is_not_written_through(acme, box, source, link):
+    add_skill(box.home / ".seamline/skills/ship")
+    os.symlink(box.home, link)
+    outcome = await outcome_of(acme(OK, source), skills=["ship"])
+    assert outcome.error.code == "DENIED" and not (box.home / "skills").exists()
 
 
 async def test_tasks_side_by_side_share_a_skill_until_the_last_has_ended(acme, box):

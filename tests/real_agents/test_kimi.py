@@ -93,5 +93,5 @@ class TestAnyAcpAgent(Kimi):
     plugin, reports_usage = "subagent-acp", False
 
     def config_for(self, url, home):
-        its_own = {"command": ["kimi", "acp"], "lacks": ["system", "thread_name"], "skills_folder": ".agents/skills"}
+        its_own = {"command": ["kimi", "acp"], "lacks": ["system", "thread_name"]}
         return super().config_for(url, home) | its_own

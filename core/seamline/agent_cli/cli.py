@@ -25,9 +25,11 @@ from seamline.sessions import Denied, Permit, Session
 from seamline.sessions.session import DEPTH_VARIABLE
 from seamline.subagents import AgentInfo, Defaults, Job, Option, Options
 from seamline.subprocess import Launch
-from seamline.text import inert, to_json
+from seamline.text import inert, one_line, to_json
 
 LISTING_SECONDS = 120
+_FALLBACK_SKILLS = ".agent_context/skills"  # For a program with no skills of its own. Its task names the folder.
+_SKILLS_NOTE = "You have these skills, in {}. Before you do work that a skill covers, read its SKILL.md and follow it."
 _NO_CHECKS = "it is another agent, which runs any command without asking"
 _SECRET_NAME = re.compile("(?i)(key|token|secret|password|authorization|cookie)(?![a-z])")
 _CODE_BY_STATUS = {"401": "AUTH", "402": "QUOTA", "429": "RATE_LIMIT"}
@@ -228,8 +230,20 @@ class Cli:
     async def _scratch_folder(self) -> str:
         return f"{await self.ctx.fs.scratch(self.job.session)}/subagent-{self.job._id}"
 
-    async def _copy_skills(self, parent: str) -> None:
-        fs, session = self.ctx.fs, self.job.session
+    async def _give_skills(self) -> None:
+        """Put the task's skills in the project, unless the driver passes them on by itself."""
+        if self.skills_folder:
+            await self._copy_skills(posixpath.join(self.cwd, self.skills_folder))
+        elif "skills" not in (*self.honours, *self.flags):
+            folder = posixpath.join(self.cwd, _FALLBACK_SKILLS)
+            if names := await self._copy_skills(folder):
+                skills = (skill for skill in await self.ctx.skills.list(self.job.session) if skill.name in names)
+                lines = (f"- {folder}/{skill.name}/SKILL.md: {one_line(skill.description, 1024)}" for skill in skills)
+                self.job.task = "\n".join([self.job.task, "", _SKILLS_NOTE.format(folder), *lines])
+
+    async def _copy_skills(self, parent: str) -> list[str]:
+        """Return the names of the task's skills that are now in `parent`."""
+        fs, session, placed = self.ctx.fs, self.job.session, []
         for name in self.options.skills:
             files = await self.ctx.skills.files(session, name)
             place = await fs.resolve(session, posixpath.join(parent, name))
@@ -240,6 +254,9 @@ class Cli:
                     await (await self.ctx.subprocess.spawn(session, ["chmod", "+x", *scripts])).wait()
             elif not await self._has_content(f"{place.path}/SKILL.md", files["SKILL.md"].content):
                 self.job.ignore("skills", f"{place.shown} is there already, with something else in it")
+                continue
+            placed.append(name)
+        return placed
 
     async def _has_content(self, path: str, content: bytes) -> bool:
         fs, session = self.ctx.fs, self.job.session
@@ -265,8 +282,8 @@ class CliAdapter:
 
     def describe(self, agent: str) -> AgentInfo:
         driver, config = self.driver, self.config
-        implied = {"thinking": driver.levels, "skills": driver.skills_folder, "idle_timeout": driver.streams}
-        options = {"cwd", "extra_args", *driver.honours, *driver.flags, *(name for name in implied if implied[name])}
+        implied = {"thinking": driver.levels, "idle_timeout": driver.streams}
+        options = {"cwd", "extra_args", "skills", *driver.honours, *driver.flags, *filter(implied.get, implied)}
         return AgentInfo(
             description=config.description or f"{driver.title}, a coding agent.",
             options=[name for name in get_args(Option) if name in options],
@@ -307,8 +324,7 @@ class CliAdapter:
                 job.ignore("mcp_servers", f'there is no program "{server.command}" for the server "{name}"')
                 del job.options.mcp_servers[name]
         async with self._open_cli(job) as cli:
-            if cli.skills_folder:
-                await cli._copy_skills(posixpath.join(cli.cwd, cli.skills_folder))
+            await cli._give_skills()
             return await cli.drive()
 
     def check_settings(self) -> str | None:

@@ -17,7 +17,9 @@ _ERROR_TEXT = re.compile(r"(Error|HTTP [45]\d\d): .+", re.DOTALL)
 
 class Config(CliConfig):
     lacks: list[ProtocolOption] = Field([], description="Options that the agent does not support.")
-    skills_folder: str | None = Field(None, description="Where in its working directory the agent reads skills.")
+    skills_folder: str | None = Field(
+        None, description="Where in its folder it reads skills. If unset, its task names them."
+    )
 
 
 class AnyAgent(AcpCli):

@@ -148,6 +148,14 @@ def vendors(*turn, options, **methods):
     return serves(*turn, capabilities={"sessionCapabilities": {"resume": {}}}, **usual | methods)
 
 
+async def test_an_agent_with_no_skills_folder_is_told_where_its_skills_are(fake):
+    add_skill(fake.box.home / ".seamline/skills/storks")
+    async with fake.agent():
+        assert (await fake.play(serves(), skills=["storks"], strict=True)).answer == ANSWER
+    assert fake.start["files"] == [path := ".agent_context/skills/storks/SKILL.md"]
+    assert path in fake.sent("prompt")[0]["prompt"][0]["text"] and not Path(".agent_context").exists()
+
+
 async def test_kiro_leaves_autopilot_and_its_commands_meet_the_rules(fake):
     add_skill(fake.box.home / ".seamline/skills/storks")
     script = vendors({"method": "_kiro/mcp/status", "params": {}}, *runs(command="cat notes"), options=KIRO)
