@@ -170,6 +170,11 @@ def test_the_proxys_own_certificate_is_checked(get, company, monkeypatch):
     assert f"the certificate of the proxy {proxy.address} in HTTPS_PROXY is not trusted" in failure.message
 
 
+def test_the_check_of_certificates_cannot_be_switched_off():
+    with pytest.raises(TypeError, match="does not take verify"):
+        make_client(httpx.Client, verify=False)
+
+
 def test_a_dead_server_is_named_with_no_word_of_a_proxy(get):
     with DeadPort(FAR) as dead:
         failure = get(f"https://me:{dead.port}@{dead.address}/secret-path")

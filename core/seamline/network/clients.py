@@ -36,6 +36,8 @@ def make_client(
     turns that exception into an `LlmError`. With `direct`, the client uses no proxy. `bundle` is the name and the
     path of a setting that replaces the trusted certificates, and `identity` is a client certificate.
     """
+    if ignored := options.keys() & {"verify", "cert", "http1", "http2", "proxy", "mounts"}:
+        raise TypeError(f"make_client sets up the transport itself, so it does not take {', '.join(sorted(ignored))}")
     packages = (base.__module__.partition(".")[0] for base in kind.__mro__)
     library = sys.modules[next(package for package in packages if package in _LIBRARIES)]
     router = AsyncRouter if issubclass(kind, library.AsyncClient) else Router
