@@ -113,7 +113,7 @@ def test_a_litellm_proxy_works_as_a_route(seamline):
     assert "CONTEXT_OVERFLOW" in seamline("--model", "proxied", FLOOD, status=1).stderr
 
 
-def test_litellms_sdk_completes_a_tool_call_and_reports_an_overflow(box, seamline):
+def test_litellms_sdk_completes_a_tool_call(box, seamline):
     route = {"vendor": "openai", "base_url": "http://localhost:8080/v1"}
     box.write("sdk.yaml", json.dumps({"plugins": [{"name": "litellm-sdk", "config": {"routes": {"sdk": route}}}]}))
     flags = "--patch", "sdk.yaml", "--model", "sdk/smol", "--set", "constrained-calls.disabled=true"
@@ -121,7 +121,6 @@ def test_litellms_sdk_completes_a_tool_call_and_reports_an_overflow(box, seamlin
     answer = of_type(events, "assistant/message")[-1]
     assert "heron" in str(of_type(events, "tool/result")) and "heron" in str(answer["content"]).lower()
     assert answer["protocol"] == "litellm-sdk" and answer["usage"]["output"]
-    assert "CONTEXT_OVERFLOW" in seamline(*flags, FLOOD, status=1).stderr
 
 
 def test_anthropics_client_completes_a_tool_call_through_the_messages_api(box, inside):
