@@ -15,6 +15,7 @@ plugins:
       model: openai/gpt-5.4
   - name: instructions
   - name: context-window
+  - name: tool-search
   - name: same-world
   - name: same-rights
   - name: limits
