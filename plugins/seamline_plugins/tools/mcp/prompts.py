@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from seamline import SeamlineError
 from seamline.llm import Text
 from seamline.slash import Prompt, Typed
-from seamline.text import one_line
+from seamline.text import inert, one_line
 from seamline_plugins.tools.mcp.config import ServerFailure
 
 if TYPE_CHECKING:
@@ -42,7 +42,8 @@ class PromptCommand:
         try:
             result = await self.client.request(typed.session, lambda sdk: sdk.get_prompt(self.listed.name, values))
         except ServerFailure as error:
-            raise SeamlineError("TOOL", f"/{typed.name} failed: {server} {error.cause} {error.fix}".rstrip()) from None
+            message = f"/{typed.name} failed: {server} {error.cause} {error.fix}"
+            raise SeamlineError("TOOL", inert(message.rstrip())) from None
         if not (blocks := convert_messages(result.messages)):
             raise SeamlineError("TOOL", f"{server} gave an empty prompt for /{typed.name}. Check its arguments.")
         if sum(len(block.text) for block in blocks if isinstance(block, Text)) > MAX_CHARACTERS:
