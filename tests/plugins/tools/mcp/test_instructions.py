@@ -2,9 +2,9 @@
 
 import json
 
-from rig.agent import logged, middleware, plugin, scripted
+from rig.agent import logged, middleware, plugin, run, scripted
 from rig.mcp import fake_server, tool, with_servers
-from seamline_plugins.tools.mcp.instructions import CHANGED, MAX_BYTES, MAX_BYTES_BESIDE_MANY_TOOLS, OPENING
+from seamline_plugins.tools.mcp.instructions import CHANGED, MAX_BYTES, OPENING
 
 
 def saying(text, tools=1, **settings):
@@ -58,9 +58,12 @@ async def test_long_instructions_share_the_room_that_short_ones_leave(caplog):
     assert "a" * 30_000 in request.system
 
 
-async def test_many_tools_leave_less_room():
-    request, _ = await first_request({f"s{n}": saying("Wade. " * 500, tools=30) for n in range(10)})
-    assert section_size(request) <= MAX_BYTES_BESIDE_MANY_TOOLS and request.system.count("\nWade.") == 10
+async def test_with_300_tools_every_server_is_heard_and_the_first_request_stays_small(model):
+    page = [tool(f"t{n}") | {"description": "Finds birds in the marsh. " * 20} for n in range(30)]
+    server = fake_server({"instructions": "Wade. " * 500, "pages": [page]})
+    await run(patch=with_servers(**{f"s{n}": server for n in range(10)}), **model.keywords)
+    sent = json.dumps(model.requests[0])
+    assert len(sent) < 15_000 and sent.count(r"\nWade.") == 10
 
 
 async def test_a_change_is_a_notice_and_the_start_of_the_request_stays():
