@@ -59,6 +59,7 @@ def roles():
     )
     with tempfile.TemporaryDirectory() as home, mock.patch.dict(os.environ, SEAMLINE_HOME=home):
         rows = [{"name": name, "config": LEAST_CONFIG.get(name, {})} for name in names]
+        rows[names.index("vendor-search")]["prefix"] = "vendor_"  # Its tool has the same name as tool-web-search's.
         Path(home, "hooks.json").write_text(json.dumps({"hooks": {"PreToolUse": [{"hooks": [HOOK]}]}}))
         (profile := Path(home, "all.json")).write_text(json.dumps({"plugins": rows}))
         tree = compose(Flags(profile))

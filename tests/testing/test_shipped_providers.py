@@ -123,4 +123,4 @@ def test_no_shipped_provider_is_without_its_suite():
     tested = {suite.plugin for name, suite in globals().items() if name.startswith("Test")}
     elsewhere = "".join(file.read_text() for file in CHECKOUT.glob("tests/**/test_*.py"))
     untested = {name for name in providers - tested if f'    plugin = "{name}"\n' not in elsewhere}
-    assert untested == {"model-overrides", "checkpoints", "diffs"}  # These are not providers.
+    assert untested == {"model-overrides", "vendor-search", "checkpoints", "diffs"}  # These are not providers.

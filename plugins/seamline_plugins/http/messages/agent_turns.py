@@ -105,7 +105,8 @@ class AgentExchange:
         self.prompt = build_prompt(Request(route="", model=body.model), body, self.adjustments)
         _check_supported(self.prompt, body)
         self.adjustments.ignore(*_hints(body))
-        self.schema = body.output_config and body.output_config.format and body.output_config.format.json_schema
+        answer = body.output_config and body.output_config.format
+        self.schema = answer.json_schema if answer else None
         self.metadata = (body.model_extra or {}).get("metadata")
         self.writer = ReplyWriter(body, self.prompt)
         self.chunks = asyncio.Queue[Chunk | None]()  # None only says that the model has begun.
@@ -137,7 +138,7 @@ class AgentExchange:
                 result = await self.ctx.agent.run(session, _task(self.prompt, is_resumed), schema=self.schema)
                 if result.error:
                     raise result.error
-                sources = "" if self.schema else format_sources(result.citations)
+                sources = format_sources(result.citations) if self.schema is None else ""
                 return result, (text := "\n\n".join(filter(None, [result.text, sources])))
             except Exception as cause:
                 error = to_http_error(cause)  # The agent has made its own retries, and its tools may have run.

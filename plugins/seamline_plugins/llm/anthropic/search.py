@@ -73,7 +73,7 @@ class SearchReader(ReplyReader):
         return super()._delta(index, delta)
 
     def _stop(self, index: int) -> list[Chunk]:
-        match block := self.blocks.get(index):
+        match block := self.blocks.get(index, {}):
             case {"type": "text"} if self.text_part is not None:
                 return list(self._stop_text(index, block, self.text_part))
             case {"type": "server_tool_use", "id": id, "name": name}:

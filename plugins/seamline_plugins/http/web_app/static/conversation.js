@@ -13,6 +13,7 @@ const REPLACEMENTS = {
   constrained: "The reply above does not count, and the model's calls are now constrained",
   cut: "The context window was full, so the reply above does not count",
   fence: "The answer, without its code fence",
+  image: "An image was changed for the model",
   notice: "Told to the model",
 };
 
