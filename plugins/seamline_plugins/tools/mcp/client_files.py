@@ -122,7 +122,7 @@ def _no_servers() -> ValueError:
 
 def _defaults(document: Json) -> dict[str, str]:
     inputs, options = document.get("inputs"), document.get("userConfig")
-    asked = {}
+    asked: Json = {}
     if isinstance(inputs, list):
         asked |= {f"input:{each.get('id')}": each for each in inputs if isinstance(each, dict)}
     if isinstance(options, dict):
@@ -139,7 +139,8 @@ def normalise_entry(entry: object) -> Json:
     """Translate an entry to Seamline's keys. Keys for other clients, such as tool approvals, are ignored."""
     if not isinstance(entry, dict):
         raise ValueError('it must be an object, such as {"command": "..."}')
-    renamed = {_KEY_ALIASES.get(key, key): value for key, value in entry.items() if value not in (None, "", [], {})}
+    given: Json = {key: value for key, value in entry.items() if value not in (None, "", [], {})}
+    renamed = {_KEY_ALIASES.get(key, key): value for key, value in given.items()}
     kind = renamed.pop("transport", None) or renamed.get("type")
     if "url" in renamed and kind and kind != "remote":
         renamed["transport"] = "sse" if kind == "sse" else "http"

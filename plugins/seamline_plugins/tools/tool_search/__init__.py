@@ -44,6 +44,7 @@ class _SessionState:
     offer: "Offer | None" = None
     listed: Sequence[ToolSpec] = ()  # The searchable tools of the latest step,
     usable: Sequence[ToolSpec] = ()  # and those of them that no guard denies.
+    checked_turn = 0  # A guard may change its mind, so each turn asks again.
     has_warned = False
 
 
@@ -123,8 +124,8 @@ class ToolSearch:
 
 async def _usable(session: Session, state: _SessionState, tools: Sequence[ToolSpec]) -> Sequence[ToolSpec]:
     """Leave out the denied tools. A guard in a later row has not removed them from the request yet."""
-    if tools != state.listed:
-        state.listed = tools
+    if (tools, session.history.turn) != (state.listed, state.checked_turn):
+        state.listed, state.checked_turn = tools, session.history.turn
         state.usable = [tool for tool in tools if await session.allows(Permit("tool", tool.name, None))]
     return state.usable
 

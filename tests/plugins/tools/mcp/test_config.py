@@ -314,6 +314,15 @@ async def test_the_agent_cannot_write_an_env_file_unasked(box, content):
     assert protected.is_error and "governs this run" in protected.text and not other.is_error
 
 
+@pytest.mark.needs("bwrap")
+async def test_a_command_in_the_sandbox_cannot_change_an_env_file(box):
+    servers = {name: {"command": "true", "envFile": f"{name}.vars"} for name in ("present", "missing")}
+    box.write("servers.json", json.dumps(servers))
+    file = box.write("present.vars", "A=1")
+    await use(calls("bash", command="echo B=2 >> present.vars; touch ran"), patch=["sandbox", patch(ROW)])
+    assert file.read_text() == "A=1" and (box.work / "ran").exists()
+
+
 @pytest.mark.long
 @pytest.mark.parametrize("content", ["A=1", None])
 def test_trust_reach_and_diff_know_the_env_file(box, content):

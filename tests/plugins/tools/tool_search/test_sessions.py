@@ -156,6 +156,17 @@ async def test_a_denied_tool_is_not_listed_found_or_run(box, by):
     assert model.results[2].is_error and "denies it" in model.results[2].text
 
 
+async def test_a_tool_that_a_guard_denies_from_a_later_turn_on_is_no_longer_found(box):
+    async def guard(permit, next):
+        return await (deny_the_pond(permit, next) if permit.session.history.turn > 1 else next(permit))
+
+    harness, model = scripted(FIND, "done", FIND, "done", plugins=[pond(), middleware("sessions/permit", guard)])
+    async with harness, harness.session() as session:
+        await session.run("one")
+        await session.run("two")
+    assert ["grey" in each.text for each in model.results] == [True, False]
+
+
 @pytest.mark.long
 async def test_approvals_and_hooks_see_the_real_call_of_a_server(box):
     hook = {"matcher": "mcp__odd__die", "hooks": [{"type": "command", "command": "cat > seen; exit 2"}]}
