@@ -24,6 +24,8 @@ def read_env_file(ctx: Context, name: object) -> dict[str, str]:
             raise ValueError("is not a file")
         with copy.open("rb") as stream:
             values = _parse(stream.read(MAX_BYTES + 1))
+    except FileNotFoundError:
+        raise ValueError(f"its envFile {path} does not exist. Create it, even if it stays empty") from None
     except OSError as error:
         raise ValueError(f"its envFile {path} cannot be read: {error.strerror}") from None
     except UnicodeError:

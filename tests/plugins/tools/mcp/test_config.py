@@ -285,7 +285,7 @@ def test_an_env_file_fills_the_environment_and_the_variables(box, monkeypatch, e
 
 @pytest.mark.parametrize(
     ("content", "said"),
-    [(None, "No such file"), (b"A=1\n\nB='hush", "line 3"), (b"A=\xf6hush", "UTF-8"), (b"#" * 2**21, "1 MiB")],
+    [(None, "Create it"), (b"A=1\n\nB='hush", "line 3"), (b"A=\xf6hush", "UTF-8"), (b"#" * 2**21, "1 MiB")],
     ids=range(4),
 )
 def test_a_server_does_not_start_without_its_env_file(box, content, said):
