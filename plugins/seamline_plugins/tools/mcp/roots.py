@@ -62,7 +62,9 @@ class Roots:
         argv = [self.server.command or "", *self.server.args]
         if reported_name in _REPLACING and not re.search(rf"{_REPLACING[reported_name]}[^\s/]*\Z", argv[-1]):
             return []  # Its folders may be inside a script.
-        words = {part for word in self.server.args for part in (word, word.partition("=")[2], *_parts(word))}
+        # Only values that look like paths, since the words are passed to a program and a value may be a token.
+        paths = [value for value in self.server.env.values() if re.match(r"~?/|\.\.?(/|$)", value)]
+        words = {part for word in (*self.server.args, *paths) for part in (word, word.partition("=")[2], *_parts(word))}
         workspace, named = await asyncio.gather(
             self._folders(["."]), self._folders(sorted(words - {""}), self.server.cwd)
         )

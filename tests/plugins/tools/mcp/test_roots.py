@@ -46,6 +46,7 @@ async def default_roots(settings, name="any", more=()):
     "settings",
     [
         {"args": ["my docs"]},
+        {"env": {"ALLOWED": "./src"}},
         {"args": [".", "--allow=my docs"]},
         {"args": ["--dirs", "gone,src"]},
         {"args": ["-c", "serve 'src' 2>&1"]},
