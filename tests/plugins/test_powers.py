@@ -279,6 +279,7 @@ def test_each_shipped_plugin_declares_its_powers_or_is_listed_as_opening_nothing
     silent = set()
     for entry in metadata.distribution("seamline").entry_points.select(group="seamline.plugins"):
         services = {"temporal=temporal": {}} if entry.name == "agent-temporal" else {}
+        services |= {"messages-api=messages-api": {}} if entry.name == "messages-agent" else {}
         file = profile(box, "one.yaml", [], services | {f"tried={entry.name}": NEEDED_SETTINGS.get(entry.name, {})})
         tree = compose(Flags(profile=file, reads_home=False, default_model="skipped"))
         if not tree.declarations.get(tree.profile.rows["tried"]):

@@ -170,7 +170,7 @@ def _short_defaults(setting: Setting) -> dict[str, Any] | None:
     """Return the values inside `setting`, if all of them are defaults and they fit on one line."""
     written = {name: child.value for name, child in setting.children.items() if not child.is_implicit}
     are_defaults = all(child.origin == DEFAULT for child in setting.children.values())
-    return written if are_defaults and len(to_yaml(written)) <= COMMENT_COLUMN else None
+    return written if are_defaults and len(to_yaml(written)) <= 2 * COMMENT_COLUMN else None
 
 
 def _defaults_comment(defaults: Setting) -> str:
