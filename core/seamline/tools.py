@@ -266,13 +266,11 @@ class Tools(Seam[Tool]):
     def unwrap(self, session: Session, call: ToolCall) -> ToolCall:
         """Return the call that `call` stands for, repaired. A loop calls this before it logs the call.
 
-        An unlisted tool can have a method `unwrap(call)`, which returns the call of another tool, or None.
+        An unlisted tool can have a method `unwrap(call, repair)`, which returns the call of another tool, or None.
         """
         unwrap = getattr(self._session_tools(session).unlisted.get(call.name), "unwrap", None)
-        if not (inner := unwrap and unwrap(call)):
-            return call
-        inner = self._repaired(inner, tools := self._tools(session))
-        return call if hasattr(tools.get(inner.name), "unwrap") else replace(inner, id=call.id)
+        inner: ToolCall | None = unwrap and unwrap(call, lambda inner: self._repaired(inner, self._tools(session)))
+        return replace(inner, id=call.id) if inner else call
 
     async def call(self, session: Session, asked: ToolCall) -> ToolResult:
         """Run a call through the middleware. A failure is returned as an error result for the model."""

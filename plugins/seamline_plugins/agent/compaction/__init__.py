@@ -110,7 +110,7 @@ class Compaction:
 
     def overflow_error(self, step: Step, cause: str) -> LlmError:
         system = self.llm.estimate_tokens(replace(step.template, tools=()))
-        tools = self.llm.estimate_tokens(replace(step.template, system=""))
+        tools = self.llm.estimate_tokens(replace(step.request, system="", messages=()))
         estimate, history = ContextEstimate(self.llm, step), step.session.history
         asked, messages = estimate.raw_tokens(history.asked), estimate.raw_tokens(history.messages)
         return LlmError(

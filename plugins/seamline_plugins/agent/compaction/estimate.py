@@ -19,7 +19,7 @@ class ContextEstimate:
     def __init__(self, llm: Llm, step: Step, window: int | None = None) -> None:
         self._llm, self._empty_request = llm, replace(step.template, system="", tools=())
         messages, (message_count, server_tokens) = step.session.history.messages, step.session.history.measured
-        self.fixed = llm.estimate_tokens(step.template)  # The system prompt and the tools.
+        self.fixed = llm.estimate_tokens(replace(step.request, messages=()))  # The system prompt and the tools.
         raw = self.raw_tokens(messages)
         uncounted = self.raw_tokens(messages[message_count:])
         if window and window <= SMALL_WINDOW:

@@ -41,7 +41,7 @@ class ConstrainedTurn:
         if self.planner and (plan := await self.planner.next_plan(step)):
             return await _make_calls(step, next, plan)
         kind = self.planner.kind if self.planner else self.kind
-        offer = make_offer(step.template, self.progress, kind, bool(self.planner and self.planner.has_found_no_edit))
+        offer = make_offer(step.request, self.progress, kind, bool(self.planner and self.planner.has_found_no_edit))
         decoder = Decoder(offer, is_json_answer=step.template.schema is not None or step.template.json_mode)
 
         def constrain(request: Request, next: NextStream) -> AsyncIterator[Chunk]:

@@ -13,7 +13,10 @@ from seamline_plugins._shared.notices import Notices
 
 TELL_AT = 3  # A second try is common, and often right.
 
-_WAITS = r'(?i)(?:\b|\\n)(?:start-)?sleep +[-\d$]|"action": ?"wait"|"wait_for": ?"[^"]'
+_WAITS = (
+    r'(?i)(?:\b|\\n)(?:start-)?sleep +[-\d$]|"action": ?"wait"|"wait_for": ?"[^"]'
+    r'|"name": ?"[\w-]{1,64}_(?:wait|sleep|poll)[_"-]'  # The tool that a `call_tool` carries.
+)
 
 
 class RepeatCounter:

@@ -120,7 +120,7 @@ class Toolset:
             return self.failure
         specs = [ToolSpec(name, tool.description, tool.parameters) for name, tool in self.tools.items()]
         tokens = sum(spec.rough_tokens() for spec in specs)
-        text = f"{self.name}: {counted(len(specs), 'tool')}, about {tokens:,} tokens in every request"
+        text = f"{self.name}: {counted(len(specs), 'tool')}, about {tokens:,} tokens"
         if self.filtered:
             text += f"; {self.filtered} filtered out"
         if self.commands:

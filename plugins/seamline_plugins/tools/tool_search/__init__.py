@@ -8,15 +8,17 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from fnmatch import fnmatchcase
+from functools import cache, partial
 from typing import TYPE_CHECKING
 
 from pydantic import Field
 
-from seamline import Context, PluginConfig, hookimpl
+from seamline import Context, Finding, PluginConfig, SeamlineError, hookimpl
 from seamline._util import Json, event_types, logger
 from seamline.agent import Step
-from seamline.llm import Reply, ToolSpec
+from seamline.llm import Reply, Request, ToolSpec
 from seamline.sessions import Permit, Session
+from seamline.text import counted
 from seamline_plugins._shared.observations import FORMAT, observe
 from seamline_plugins._shared.window import known_window
 
@@ -52,66 +54,91 @@ class ToolSearch:
     def __init__(self, ctx: Context, config: Config) -> None:
         self.ctx = ctx
         self.config = config
+        self._is_searchable = cache(self._matches_globs)
 
-    async def step(self, step: Step, next: NextStep) -> Reply:
-        searchable = [tool for tool in step.template.tools if self._is_searchable(tool.name)]
+    async def start_if_crowded(self, step: Step, next: NextStep) -> Reply:
+        """Run before the rows that measure the request. The template keeps every tool, so that a row can hide some."""
         state = step.session.memo(self, _SessionState)
-        if not (state.offer or (searchable and await self._start(step, state, searchable))):
-            return await next(step)
-        assert state.offer
-        state.offer.update(await _usable(step.session, state, searchable))
-        tools = [*(tool for tool in step.template.tools if not self._is_searchable(tool.name)), *state.offer.specs]
-        return await next(replace(step, template=replace(step.template, tools=sorted(tools, key=lambda t: t.name))))
+        if not state.offer and self._searchable(step.template.tools):
+            await self._start(step, state)
+        return await next(replace(step, _tools_to_send=partial(self._fold, state.offer)) if state.offer else step)
 
-    async def remind(self, step: Step, next: NextStep) -> Reply:
-        if offer := step.session.memo(self, _SessionState).offer:
-            offer.remind()
+    async def update_offer(self, step: Step, next: NextStep) -> Reply:
+        """Run after the rows that hide tools or compact the history."""
+        state = step.session.memo(self, _SessionState)
+        if state.offer:
+            state.offer.update(await _usable(step.session, state, self._searchable(step.template.tools)))
+            state.offer.remind()
         return await next(step)
 
-    def _is_searchable(self, name: str) -> bool:
+    async def doctor(self, session: Session) -> AsyncIterator[Finding]:
+        try:
+            request = replace(self.ctx.agent.request(session), tools=self.ctx.tools.specs(session))
+        except SeamlineError:  # The loop's own check reports a missing model.
+            return
+        if searched := await self._worth_searching(session, request, _SessionState()):
+            yield Finding(
+                "ok", f"the model searches {counted(len(searched), 'tool')}, and no request has their schemas"
+            )
+
+    def _fold(self, offer: "Offer", tools: Sequence[ToolSpec]) -> Sequence[ToolSpec]:
+        """Put the search in the place of the searchable tools, if there are any."""
+        others = [tool for tool in tools if not self._is_searchable(tool.name)]
+        return tools if len(others) == len(tools) else sorted([*others, *offer.specs], key=lambda tool: tool.name)
+
+    def _searchable(self, tools: Sequence[ToolSpec]) -> list[ToolSpec]:
+        return [tool for tool in tools if self._is_searchable(tool.name)]
+
+    def _matches_globs(self, name: str) -> bool:
         is_listed = any(fnmatchcase(name, glob) for glob in self.config.tools)
         return is_listed and not any(fnmatchcase(name, glob) for glob in self.config.keep)
 
-    def _is_crowded(self, step: Step, searchable: Sequence[ToolSpec], others: int) -> bool:
-        window = known_window(self.ctx.llm, step.session.history, step.template) or UNKNOWN_WINDOW
+    async def _worth_searching(self, session: Session, request: Request, state: _SessionState) -> Sequence[ToolSpec]:
+        """Return the tools to search, or none if their schemas fit or the search cannot be offered."""
+        window = known_window(self.ctx.llm, session.history, request) or UNKNOWN_WINDOW
         most = min(self.config.max_tokens, max(MIN_TOKENS, window * self.config.share))
-        is_over_count = len(searchable) + others > self.config.max_tools
-        return bool(searchable) and (is_over_count or sum(tool.rough_tokens() for tool in searchable) > most)
+        searchable = self._searchable(request.tools)
+        places = self.config.max_tools - (len(request.tools) - len(searchable))
 
-    async def _start(self, step: Step, state: _SessionState, searchable: Sequence[ToolSpec]) -> bool:
+        def are_too_many(tools: Sequence[ToolSpec]) -> bool:
+            return bool(tools) and (len(tools) > places or sum(tool.rough_tokens() for tool in tools) > most)
+
+        if are_too_many(searchable) and are_too_many(usable := await _usable(session, state, searchable)):
+            return usable if await self._can_offer(session, state) else ()
+        return ()
+
+    async def _start(self, step: Step, state: _SessionState) -> None:
         """Start if the tools are too many, or if the session has searched before. Going back would lose the cache."""
-        session, others = step.session, len(step.template.tools) - len(searchable)
+        session = step.session
         observed = session.history.recall(event_types.SESSION_OBSERVED)
         earlier = [e for e in observed if str(e.get("name")).startswith(STARTED) and e.get("format") == FORMAT]
 
         async def look() -> Json | None:
-            if not self._is_crowded(step, searchable, others):
+            if not (searched := await self._worth_searching(session, step.template, state)):
                 return None
             from seamline_plugins.tools.tool_search.texts import list_servers
 
-            usable = await _usable(session, state, searchable)
-            if not (self._is_crowded(step, usable, others) and await self._can_offer(step, state)):
-                return None
-            logger.info("The model searches %d tools, since their schemas would crowd out the task.", len(usable))
-            return {"servers": list_servers(usable)}
+            logger.info(
+                "The model searches %s, since their schemas would crowd out the task.", counted(len(searched), "tool")
+            )
+            return {"servers": list_servers(searched)}
 
         if earlier:
-            started = earlier[-1] if await self._can_offer(step, state) else None
+            started = earlier[-1] if await self._can_offer(session, state) else None
         else:
             started = await observe(session, f"{STARTED}{step.number}", look)
         if started:
             from seamline_plugins.tools.tool_search.offer import Offer
 
             state.offer = Offer(self.ctx, session, started["servers"])
-        return bool(started)
 
-    async def _can_offer(self, step: Step, state: _SessionState) -> bool:
+    async def _can_offer(self, session: Session, state: _SessionState) -> bool:
         from seamline_plugins.tools.tool_search.offer import CALL, SEARCH
 
         for name in (self.ctx.tools.prefix + each for each in (SEARCH, CALL)):
-            if any(tool.name == name for tool in self.ctx.tools.specs(step.session)):
+            if any(tool.name == name for tool in self.ctx.tools.specs(session)):
                 cause = f'another tool is named "{name}". Give the row {self.ctx.id} a prefix'
-            elif not await step.session.allows(Permit("tool", name, None)):
+            elif not await session.allows(Permit("tool", name, None)):
                 cause = f'a guard denies "{name}". Allow it, or disable the row {self.ctx.id}'
             else:
                 continue
@@ -123,7 +150,7 @@ class ToolSearch:
 
 
 async def _usable(session: Session, state: _SessionState, tools: Sequence[ToolSpec]) -> Sequence[ToolSpec]:
-    """Leave out the denied tools. A guard in a later row has not removed them from the request yet."""
+    """Leave out the denied tools, which a guard need not have hidden."""
     if (tools, session.history.turn) != (state.listed, state.checked_turn):
         state.listed, state.checked_turn = tools, session.history.turn
         state.usable = [tool for tool in tools if await session.allows(Permit("tool", tool.name, None))]
@@ -133,11 +160,12 @@ async def _usable(session: Session, state: _SessionState, tools: Sequence[ToolSp
 @hookimpl
 def apply(ctx: Context, config: Config) -> None:
     search = ToolSearch(ctx, config)
-    ctx.on("agent/step", search.step)
+    ctx.on("agent/step", search.start_if_crowded)
+    ctx.doctor(search.doctor)
     ctx.declare_powers([])  # A found tool is called under its own name, so the search opens nothing.
 
     @ctx.lifespan
     @asynccontextmanager
-    async def remind_after_compaction() -> AsyncIterator[None]:
-        ctx.on("agent/step", search.remind)  # Added at start, it runs after any row's compaction.
+    async def update_offer_last() -> AsyncIterator[None]:
+        ctx.on("agent/step", search.update_offer)  # Added at start, it runs after the middleware of later rows.
         yield

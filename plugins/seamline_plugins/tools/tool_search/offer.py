@@ -1,11 +1,12 @@
 """The two tools that stand in for all the searchable tools of one session, and what the session has found so far."""
 
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from seamline import Context
 from seamline._util import Json
+from seamline._util.errors import suggest
 from seamline.llm import ToolCall, ToolSpec
 from seamline.sessions import Session
 from seamline.text import from_json, one_line, to_json
@@ -112,7 +113,10 @@ class _SearchTool:
 
 
 class _CallTool:
-    """Only carries a call. The `tools` seam unwraps it, so guards and faces see the real tool."""
+    """Only carries a call. The `tools` seam unwraps it, so guards and faces see the real tool.
+
+    It carries only the tools that a search can find. Otherwise it would reach a tool that a row has hidden.
+    """
 
     read_only = True
 
@@ -124,7 +128,7 @@ class _CallTool:
         properties = {"name": name, "arguments": arguments}
         self.parameters: Json = {"type": "object", "properties": properties, "required": list(properties)}
 
-    def unwrap(self, call: ToolCall) -> ToolCall | None:
+    def unwrap(self, call: ToolCall, repair: Callable[[ToolCall], ToolCall]) -> ToolCall | None:
         given = dict(call.input or {})
         name, arguments = given.pop("name", None), given.pop("arguments", None)
         if isinstance(arguments, str):  # Some models can write a free-form object only as text.
@@ -134,10 +138,16 @@ class _CallTool:
             arguments, given = given, {}
         if given or not (isinstance(name, str) and name and isinstance(arguments, dict)):
             return None
-        if name in self.offer.tools:
-            self.offer.note_call(name)
-        return ToolCall(call.id, name, to_json(arguments).decode())
+        if (inner := repair(ToolCall(call.id, name, to_json(arguments).decode()))).name not in self.offer.tools:
+            return None
+        self.offer.note_call(inner.name)
+        return inner
 
     async def run(self, call: Call) -> str:
+        if isinstance(name := call.input.get("name"), str) and name not in self.offer.tools:
+            name, search = one_line(name, 100), self.offer.search_name
+            guess = suggest(name, self.offer.tools)
+            advice = f"{guess if guess.endswith('?') else 'Search again.'} Call the tools in your list directly."
+            raise ToolError(f'Nothing ran. {search} has no tool "{name}". {advice}')
         form = '{"name": "SERVER__TOOL", "arguments": {...}}'
         raise ToolError(f"Nothing ran. Give exactly {form}, with a name that {self.offer.search_name} has found.")

@@ -1,6 +1,7 @@
 """The search in running sessions: when it starts, what guards see, and what lasts."""
 
 import json
+from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 from types import SimpleNamespace
@@ -9,7 +10,7 @@ import pytest
 
 from rig.agent import log_of, logged, middleware, patch, plugin, scripted
 from rig.mcp import fake_server, tool, with_servers
-from seamline import Harness
+from seamline import Harness, SeamlineError
 from seamline.llm import Capabilities, ToolCall
 from seamline.sessions import Denied
 from seamline.testing import ModelServer, ScriptedModel, assert_replays, calls
@@ -120,7 +121,10 @@ async def test_a_found_tool_runs_under_its_own_name_and_the_prefix_holds(box):
         ({"name": "pond__count_herons", "arguments": {}, "times": 2}, "Nothing ran."),
         ({"name": "pond__count_herons", "arguments": "{"}, "Nothing ran."),
         ({"name": "Call-Tool", "arguments": USE.input}, "Nothing ran."),
-        ({"name": "pond__count_heron", "arguments": {}}, "There is no tool"),
+        (
+            {"name": "pond__count_heron", "arguments": {}},
+            'Nothing ran. search_tools has no tool "pond__count_heron". Did',
+        ),
     ],
 )
 async def test_a_sloppy_call_is_repaired_or_explained(box, given, result):
@@ -132,13 +136,47 @@ async def test_a_loop_that_does_not_unwrap_calls_still_shows_guards_the_real_too
 
     def apply(ctx):
         async def step(step, next):
+            reply = await next(step)
             results.append(await ctx.tools.call(step.session, ToolCall("1", "call_tool", json.dumps(USE.input))))
-            return await next(step)
+            return reply
+
+        async def guard(call, next):
+            raise Denied(f"Not {call.name}.")
 
         ctx.on("agent/step", step)
+        ctx.on("tools/call", guard)
 
-    await go(plugins=[plugin(apply, "tools")], set={"approvals.deny.tool": ["pond__*"]})
-    assert "denies it" in results[0].text
+    await go(plugins=[plugin(apply, "tools")])
+    assert results[0].text == "Not pond__count_herons."
+
+
+def hiding(is_hidden):
+    async def hide(step, next):
+        kept = [each for each in step.template.tools if not is_hidden(each.name)]
+        return await next(replace(step, template=replace(step.template, tools=kept)))
+
+    return [middleware("agent/step", hide)]
+
+
+async def test_a_tool_that_a_later_row_hides_is_not_found_or_carried(box):
+    touch = calls("call_tool", name="bash", arguments={"command": "touch ran"})
+    model = await go(FIND, USE, touch, plugins=hiding(lambda name: name.startswith(("pond", "bash"))), approve="all")
+    assert model.results[0].text.startswith("No tool matches") and not Path("ran").exists()
+    assert [each.text.startswith("Nothing ran.") for each in model.results[1:]] == [True, True]
+
+
+@pytest.mark.parametrize(("kept", "sent"), [(("read", "pond"), ["call_tool", "read", "search_tools"]), ((), [])])
+async def test_a_later_row_that_keeps_only_some_tools_need_not_know_the_search(box, kept, sent):
+    model = await go(FIND, plugins=hiding(lambda name: not name.startswith(kept)))
+    assert names(model.requests[0]) == sent and ("grey" in model.results[0].text) == bool(kept)
+
+
+async def test_the_limit_on_repeats_counts_carried_calls_and_lets_them_poll(box):
+    waiting = plugin(lambda ctx: ctx.tools.tool(lambda: "Not yet.", name="lake__wait_for_dawn"), "tools")
+    polls = [calls("call_tool", name="lake__wait_for_dawn", arguments={})] * 5
+    assert len((await go(*polls, plugins=[waiting], set={"limits.repeats": 2})).results) == 5
+    with pytest.raises(SeamlineError, match="same result, 4 times"):
+        await go(*[USE] * 5, set={"limits.repeats": 2})
 
 
 async def deny_the_pond(permit, next):
@@ -153,7 +191,7 @@ async def test_a_denied_tool_is_not_listed_found_or_run(box, by):
     denied = {"approvals.deny.tool": ["other__*" if later else "pond__*"]}
     model = await go(FIND, calls("search_tools", query="pond__count_herons"), USE, set=denied, plugins=later)
     assert "pond" not in str(model.requests[0].tools) and "grey" not in str(model.results)
-    assert model.results[2].is_error and "denies it" in model.results[2].text
+    assert model.results[2].text.startswith("Nothing ran.")
 
 
 async def test_a_tool_that_a_guard_denies_from_a_later_turn_on_is_no_longer_found(box):
@@ -212,7 +250,7 @@ async def test_a_subagent_finds_only_the_tools_of_its_role(box, globs, searches)
     child = [each for each in model.requests if each.session.ancestors][-1]
     assert names(child) == (["call_tool", "search_tools"] if searches else globs)
     found, used = (each.text for each in child.messages[2:])
-    assert found.startswith("No tool matches" if searches else "There is no tool") and "There is no tool" in used
+    assert found.startswith("No tool matches" if searches else "There is no tool") and "no tool" in used
 
 
 @pytest.mark.parametrize("how", ["resume", "fork"])
@@ -250,6 +288,20 @@ async def test_a_constrained_model_can_search_and_call(box):
     model = await go(*replies, set=off | {"constrained-calls.always": ["*"]})
     assert logged(model.session_id, "tool/result")[-1]["content"][0]["text"] == '{"times":2}'
     assert "thing_1" not in str(model.requests[0].schema) + model.requests[0].system
+
+
+@pytest.mark.long
+def test_doctor_says_which_tools_are_searched(box):
+    said = box.run(
+        "doctor",
+        "--patch",
+        "mock",
+        "--patch",
+        with_servers(odd=fake_server({"pages": [[tool("a")]]})),
+        "--set",
+        "tool-search.max_tools=0",
+    ).stdout
+    assert "the model searches 1 tool" in said and "in every request" not in said
 
 
 async def test_kept_tools_stay_in_view(box):
