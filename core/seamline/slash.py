@@ -97,9 +97,12 @@ class Slash(Seam[Command]):
         An unknown name of the form `/source:name` raises `USAGE`, because its source may have failed to start.
         """
         name, argument = self.split(line) or ("", "")
+        if name in (commands := self._commands(session)):
+            return Typed(session, argument, model, name)
         if ":" in name and self.shared(_Sources):
-            self.find(name, session)
-        return Typed(session, argument, model, name) if name and name in self._commands(session) else None
+            advice = f"{suggest(name, commands)} To send the line as text, put a space first."
+            raise SeamlineError("USAGE", f'there is no command "/{name}". {advice}')
+        return None
 
     async def run(self, typed: Typed) -> str | Prompt | None:
         """Run the command `typed.name` through the `slash/run` middleware."""

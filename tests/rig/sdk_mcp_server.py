@@ -38,12 +38,6 @@ def pond():
         return answer.data.name if answer.action == "accept" else answer.action
 
     @server.tool()
-    async def accompany() -> str:
-        await pair.wait()
-        await asyncio.sleep(0.1)
-        return "quiet"
-
-    @server.tool()
     def pay() -> str:
         visits.append(None)
         if len(visits) % 2:

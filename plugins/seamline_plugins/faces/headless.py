@@ -42,9 +42,13 @@ def apply(ctx: Context) -> None:
 
 
 async def _run_task(ctx: Context, session: Session, task: str, invocation: Invocation) -> Result:
-    """Run a turn or a slash command. Piped input never names a command, and follows a command's prompt."""
+    """Run a turn, or the command of a source, such as an MCP prompt. Piped input follows a command's prompt."""
     given = invocation.task or ""
-    if not (typed := ctx.slash.parse(session, given)):
+    typed = ctx.slash.parse(session, given)
+    if typed and typed.name in ctx.slash.routes:  # A script may pass on a stranger's text, which must not run /undo.
+        logger.warning("/%s does not run from the command line, so the model gets the task as text.", typed.name)
+        typed = None
+    if not typed:
         return await ctx.agent.run(session, task, schema=invocation.schema)
     piped = task.removeprefix(given)
     if isinstance(outcome := await ctx.slash.run(typed), Prompt):

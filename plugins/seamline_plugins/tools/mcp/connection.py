@@ -68,7 +68,7 @@ class Connection:
         self.transport = transport
         self.on_listing, self.roots, self.elicitation = handlers
         self.callers = Callers()
-        self._causes: dict[types.RequestId, Caller] = {}  # By the id of a question: the call whose response held it.
+        self._causes: dict[types.RequestId, list[Caller]] = {}  # By the id of a question.
         self.should_probe = should_probe  # Whether to first try the 2026 protocol, which has no handshake.
         self.client: Client | None = None
         self.attempt_done = asyncio.Event()  # Set when connecting has succeeded or failed.
@@ -124,8 +124,8 @@ class Connection:
 
     async def _elicit(self, context: ClientRequestContext, params: types.ElicitRequestParams) -> Answer:
         """Answer a question. Under the 2026 protocol, this runs inside the call that caused the question."""
-        caller = current_caller.get() or self._causes.pop(context.request_id, None)
-        return await self.elicitation.answer([caller] if caller else await self.callers.find_cause(), params)
+        callers = [caller] if (caller := current_caller.get()) else self._causes.pop(context.request_id, [])
+        return await self.elicitation.answer(callers, params)
 
     @asynccontextmanager
     async def _streams(self) -> AsyncIterator[Any]:
@@ -147,8 +147,8 @@ class Connection:
                     case SessionMessage(message=types.JSONRPCResponse(result={"prompts": list(prompts)})):
                         prompts[:] = usable_prompts(prompts, self.name)
                     case SessionMessage(message=types.JSONRPCRequest(method="elicitation/create", id=id)):
-                        if (context := self.transport.sender_context) and (caller := context.get(current_caller)):
-                            self._causes[id] = caller
+                        caller = context.get(current_caller) if (context := self.transport.sender_context) else None
+                        self._causes[id] = [caller] if caller else self.callers.find_cause()
                     case SessionMessage(message=types.JSONRPCResponse(result={"content": list(blocks)})):
                         blocks[:] = map(known_block_or_note, blocks)
                     case SessionMessage(message=types.JSONRPCResponse(result={"structuredContent": _} as result)):

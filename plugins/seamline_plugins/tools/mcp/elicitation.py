@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from contextlib import ExitStack
 from functools import partial
 
 from mcp import types
@@ -11,7 +12,7 @@ from seamline._util import logger
 from seamline.sessions import Session
 from seamline.text import one_line
 from seamline.user import Question, User
-from seamline_plugins.tools.mcp.callers import Caller, all_paused
+from seamline_plugins.tools.mcp.callers import Caller
 from seamline_plugins.tools.mcp.forms import Form, Unanswered
 
 Answer = types.ElicitResult | types.ErrorData
@@ -25,7 +26,7 @@ class Elicitation:
     async def answer(self, callers: Sequence[Caller], request: types.ElicitRequestParams) -> Answer:
         """Ask on behalf of these calls, which have one user. The question is withdrawn once they have all ended."""
         if not (callers := [each for each in callers if not each.ended.done()]):
-            self._warn("cannot be traced to one session's call, so it was cancelled")
+            self._warn("was cancelled, since it cannot be traced to one session's call. Try again later.")
             return types.ElicitResult(action="cancel")
         sessions = {each.session for each in callers}
         session = callers[0].session if len(sessions) == 1 else callers[0].session.root
@@ -41,7 +42,9 @@ class Elicitation:
     async def _ask(self, session: Session, callers: Sequence[Caller], request: types.ElicitRequestParams) -> Answer:
         form = Form(self.server, request.message, partial(self._ask_user, session))
         try:
-            with all_paused(callers, is_asking=True):
+            with ExitStack() as clocks:
+                for caller in callers:
+                    clocks.enter_context(caller.asking())
                 async with session.root.memo(Elicitation, asyncio.Lock):  # Two forms would mix their questions.
                     if isinstance(request, types.ElicitRequestURLParams):
                         await form.show_address(request.url)

@@ -1,6 +1,7 @@
 """Tells an MCP server its roots, which are the folders to work in.
 
-Some servers replace the folders on their command line with the roots. By default, roots never change those folders.
+Some servers replace the folders that they were given with the roots. So by default, a server that may have been given
+other folders gets no roots.
 """
 
 import asyncio
@@ -23,6 +24,8 @@ _PRINT_FOLDERS = r"""for word do
 case $word in "~" | "~/"*) word=$HOME${word#"~"};; /*) ;; *) word=./$word;; esac
 (cd -P "$word" 2>/dev/null && printf '%s\0' "$PWD")
 done; exit 0"""
+# A shell script or a file of settings, either of which may hold folders.
+_MAY_HOLD_FOLDERS = r"(?i)\.((ba|z)?sh|jsonc?|ya?ml|toml|ini|conf|cfg|env)$|^--?(config|settings)"
 # Servers that are known to replace their folders, by the name that they report, with a part of their program's name.
 _REPLACING = {"secure-filesystem-server": "server-filesystem"}
 
@@ -65,6 +68,8 @@ class Roots:
         # Only values that look like paths, since the words are passed to a program and a value may be a token.
         paths = [value for value in self.server.env.values() if re.match(r"~?/|\.\.?(/|$)", value)]
         words = {part for word in (*self.server.args, *paths) for part in (word, word.partition("=")[2], *_parts(word))}
+        if any(re.search(_MAY_HOLD_FOLDERS, word) for word in (argv[0], *words)) or _may_be_script(argv):
+            return []
         workspace, named = await asyncio.gather(
             self._folders(["."]), self._folders(sorted(words - {""}), self.server.cwd)
         )
@@ -83,6 +88,12 @@ class Roots:
             with suppress(OSError):
                 await process.kill()
         return output.decode(errors="surrogateescape").split("\0")[:-1]
+
+
+def _may_be_script(argv: list[str]) -> bool:
+    """Whether the command is a file of the project, or a shell that is given a file."""
+    is_shell = posixpath.basename(argv[0]) in ("sh", "bash", "zsh", "dash")
+    return not any(re.fullmatch(r"-\w*c", word) for word in argv) if is_shell else argv[0].startswith(("./", "../"))
 
 
 def _parts(word: str) -> list[str]:

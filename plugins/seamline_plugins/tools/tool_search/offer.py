@@ -6,7 +6,6 @@ from contextlib import suppress
 
 from seamline import Context
 from seamline._util import Json
-from seamline._util.errors import suggest
 from seamline.llm import ToolCall, ToolSpec
 from seamline.sessions import Session
 from seamline.text import from_json, one_line, to_json
@@ -145,9 +144,9 @@ class _CallTool:
 
     async def run(self, call: Call) -> str:
         if isinstance(name := call.input.get("name"), str) and name not in self.offer.tools:
-            name, search = one_line(name, 100), self.offer.search_name
-            guess = suggest(name, self.offer.tools)
-            advice = f"{guess if guess.endswith('?') else 'Search again.'} Call the tools in your list directly."
-            raise ToolError(f'Nothing ran. {search} has no tool "{name}". {advice}')
+            cause = f'{self.offer.search_name} has no tool "{one_line(name, 100)}".'
+            raise ToolError(
+                f"Nothing ran. {cause} Call the tools in your own list directly.\n{self.offer.search(name)}"
+            )
         form = '{"name": "SERVER__TOOL", "arguments": {...}}'
         raise ToolError(f"Nothing ran. Give exactly {form}, with a name that {self.offer.search_name} has found.")

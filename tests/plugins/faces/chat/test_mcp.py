@@ -31,7 +31,7 @@ def test_a_task_on_the_command_line_can_be_a_prompt_and_piped_input_cannot(box, 
     assert 'Did you mean "odd:p"?' in box.run(*flags, "/odd:q", status=2).stderr
 
 
-def test_a_command_that_starts_no_turn_prints_its_text(box, model, plugin):
+def test_a_task_runs_the_command_of_a_source_and_never_a_registered_command(box, model, plugin, said):
     source = """
 from seamline import hookimpl
 inject = ["slash"]
@@ -41,5 +41,10 @@ def apply(ctx):
     @ctx.slash.command
     def greet(typed):
         return f"Hello, {typed.argument}."
+
+    ctx.slash.add_source(lambda session: {"our:greet": ctx.slash.adapter("greet")})
 """
-    assert box.run(*model.flags, *plugin(source), "/greet Ada").stdout == "Hello, Ada.\n" and not model.requests
+    flags = *model.flags, *plugin(source)
+    assert box.run(*flags, "/our:greet Ada").stdout == "Hello, Ada.\n" and not model.requests
+    model.script(says("One."))
+    assert "/greet does not run" in box.run(*flags, "/greet Ada").stderr and said() == ["/greet Ada"]

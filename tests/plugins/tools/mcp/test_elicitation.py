@@ -1,7 +1,7 @@
 """A server's questions: who is asked, and how a form becomes questions."""
 
 import asyncio
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 import pytest
 from hypothesis import given
@@ -28,7 +28,7 @@ def as_told(request):
     if len(request.messages) > 1:
         return last.text
     name, topic = last.text.split()
-    return calls(f"pond__{name}", **{} if name == "accompany" else {"topic": topic})
+    return calls(f"pond__{name}", topic=topic)
 
 
 async def own_task(session, question):
@@ -54,11 +54,10 @@ async def test_with_nobody_to_ask_the_question_is_declined_even_if_all_is_approv
     assert result.text == "decline" and "declined, because nobody answered: Which bird" in caplog.text
 
 
-@both_protocols
 @pytest.mark.long
-async def test_the_wait_for_a_person_is_not_part_of_the_timeout(pond_url, handshake):
+async def test_the_wait_for_a_person_is_not_part_of_the_timeout(pond_url):
     person = Person(lambda *_: asyncio.sleep(1.6, "heron"))
-    settings = at(pond_url, handshake=handshake, timeout=1.5)
+    settings = at(pond_url, timeout=1.5)
     assert (await use(calls("pond__ask", topic="dawn"), **settings, **person.keywords)).text == "heron"
 
 
@@ -66,7 +65,7 @@ async def test_the_clock_runs_again_after_the_answer():
     steps = []
     with suppress(TimeoutError):
         async with Callers().track(bare_session("a"), 0.01) as caller:
-            with caller.paused(is_asking=True):
+            with caller.asking():
                 steps.append(await asyncio.sleep(0.03, "answered"))
             steps.append(await asyncio.sleep(30, "late"))
     assert steps == ["answered"]
@@ -87,17 +86,13 @@ async def test_sessions_that_are_asked_at_once_each_get_their_own_question(pond_
 
 
 @pytest.mark.long
-async def test_on_stdio_a_question_waits_until_one_session_can_have_caused_it(monkeypatch, caplog):
+async def test_on_stdio_a_question_is_asked_only_if_one_session_can_have_caused_it(caplog):
     servers = with_servers(pond=sdk_server(handshake=True))
-    harness, _ = scripted(*[as_told] * 8, patch=servers, approve="all", **Person(own_task, own_task).keywords)
+    harness, _ = scripted(*[as_told] * 6, patch=servers, approve="all", **Person(own_task).keywords)
     async with harness:
-        results = await asyncio.gather(harness.run("accompany dawn"), harness.run("ask_together dusk"))
-        assert [each.text for each in results] == ["quiet", "dusk"]
-
-        monkeypatch.setattr("seamline_plugins.tools.mcp.callers.DOUBT_SECONDS", 0.3)
         results = await asyncio.gather(harness.run("ask_together dawn"), harness.run("ask_together dusk"))
-    assert [each.text for each in results] in (["cancel", "dusk"], ["dawn", "cancel"], ["cancel", "cancel"])
-    assert "cannot be traced to one session" in caplog.text
+        assert [each.text for each in results] == ["cancel", "cancel"] and "cannot be traced" in caplog.text
+        assert (await harness.run("ask noon")).text == "noon"
 
 
 def bare_session(id):
@@ -106,19 +101,26 @@ def bare_session(id):
     return session
 
 
-async def test_a_question_may_belong_to_a_call_that_another_session_gave_up():
+async def test_a_question_may_belong_to_another_sessions_call_that_has_just_ended():
+    callers = Callers()
+    async with callers.track(bare_session("ours"), 30):
+        async with callers.track(bare_session("theirs"), 30):
+            pass
+        assert callers.find_cause() == []
+    async with callers.track(bare_session("ours"), 30) as caller:
+        assert callers.find_cause() == [caller]
+
+
+@pytest.mark.parametrize("how", ["given up", "question open"])
+async def test_a_question_may_belong_to_a_call_that_another_session_left_unfinished(how):
     callers, ours = Callers(), bare_session("ours")
-    async with callers.track(ours, 30):
-        pass
-    async with callers.track(bare_session("theirs"), 30) as caller:
-        assert await callers.find_cause() == [caller]
-    with pytest.raises(TimeoutError):
-        async with asyncio.timeout(0), callers.track(ours, 30):
-            await asyncio.sleep(30)
+    with suppress(TimeoutError), ExitStack() as questions:
+        async with asyncio.timeout(0), callers.track(ours, 30) as caller:
+            await asyncio.Future() if how == "given up" else questions.enter_context(caller.asking())
     async with callers.track(bare_session("theirs"), 30):
-        assert await callers.find_cause() == []
+        assert callers.find_cause() == []
     async with callers.track(ours, 30) as caller:
-        assert await callers.find_cause() == [caller]
+        assert callers.find_cause() == [caller]
 
 
 @both_protocols

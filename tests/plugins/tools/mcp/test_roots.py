@@ -53,9 +53,15 @@ async def default_roots(settings, name="any", more=()):
         {"args": ["~"]},
         {"args": ["/"]},
         {"args": ["."], "cwd": "src"},
+        {"command": "./start-files"},
+        {"command": "/opt/start.sh"},
+        {"command": "bash", "args": ["start"]},
+        {"args": ["--from=limits.yaml"]},
+        {"args": ["--config", "limits"]},
+        {"env": {"SETTINGS": "~/limits.json"}},
     ],
 )
-async def test_roots_never_replace_the_folders_of_a_command_line(box, settings):
+async def test_roots_never_replace_the_folders_that_a_server_may_have_been_given(box, settings):
     box.write("my docs/.keep", ""), box.write("src/.keep", "")
     assert await default_roots(settings) == []
 
@@ -69,7 +75,7 @@ async def test_other_arguments_do_not_hold_the_workspace_back(box):
 async def test_the_filesystem_server_gets_the_workspace_only_if_it_plainly_has_no_folder(box):
     name, package = "secure-filesystem-server", "@modelcontextprotocol/server-filesystem@latest"
     assert await default_roots({"args": ["-y", package]}, name) == [box.work.as_uri()]
-    assert await default_roots({"command": "./start-files"}, name) == []
+    assert await default_roots({"command": "start-files"}, name) == []
 
 
 async def test_the_workspace_has_its_path_in_the_servers_world(box):

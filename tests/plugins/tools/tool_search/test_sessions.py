@@ -121,14 +121,15 @@ async def test_a_found_tool_runs_under_its_own_name_and_the_prefix_holds(box):
         ({"name": "pond__count_herons", "arguments": {}, "times": 2}, "Nothing ran."),
         ({"name": "pond__count_herons", "arguments": "{"}, "Nothing ran."),
         ({"name": "Call-Tool", "arguments": USE.input}, "Nothing ran."),
-        (
-            {"name": "pond__count_heron", "arguments": {}},
-            'Nothing ran. search_tools has no tool "pond__count_heron". Did',
-        ),
     ],
 )
 async def test_a_sloppy_call_is_repaired_or_explained(box, given, result):
     assert (await go(calls("call_tool", **given))).results[0].text.startswith(result)
+
+
+async def test_a_guessed_name_gets_the_result_of_a_search(box):
+    [result] = (await go(calls("call_tool", name="count_birds", arguments={}))).results
+    assert result.text.startswith("Nothing ran.") and "## pond__count_herons" in result.text
 
 
 async def test_a_loop_that_does_not_unwrap_calls_still_shows_guards_the_real_tool(box):
