@@ -368,7 +368,7 @@ def test_an_mcp_servers_prompt_is_listed_and_starts_a_turn(box, model, browser):
     flags = "--patch", with_servers(my_odd=prompt_server([prompt]))
     with WebServer(box, *echo_model(box), *flags) as served, Tab(browser, served) as tab:
         tab["#input"].fill("/")
-        tab["#input"].fill("/my_odd:P")
+        tab["#input"].fill("/Pla")
         tab.sees("<b>Plan</b>", "#commands")
         tab.send("/my_odd:Plan_trip Oslo")
         tab.sees('{"city": "Oslo"}', ".user")

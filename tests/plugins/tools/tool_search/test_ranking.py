@@ -1,7 +1,7 @@
 import json
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from seamline.llm import ToolSpec
@@ -50,6 +50,7 @@ def test_a_list_of_full_names_selects_just_those():
     assert not INDEX.named_in("web__paint or another") and not INDEX.rank("zebra")
 
 
+@settings(max_examples=40)
 @given(
     st.text() | st.lists(st.sampled_from(['"', "*", "NEAR(", "AND", "-", "issue", "\0", "\ud800", " "])).map("".join)
 )

@@ -91,9 +91,9 @@ function write(text) {
 }
 
 function matchingCommands() {
-  return /^\/[\w:-]*$/.test(input.value)
-    ? Object.keys(commands).filter((name) => `/${name}`.startsWith(input.value))
-    : [];
+  const [, typed] = /^\/([\w:-]*)$/.exec(input.value) ?? [];
+  if (typed === undefined) return [];
+  return Object.keys(commands).filter((name) => name.startsWith(typed) || name.split(":")[1]?.startsWith(typed));
 }
 
 function onInput() {
