@@ -5,7 +5,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal
 
 from seamline._util.errors import SeamlineError
-from seamline.llm import Citation, Input, Request, Thinking, ToolSpec, Usage
+from seamline.llm import Citation, Input, Request, Thinking, Usage
 from seamline.sessions import Session
 
 Validator = Callable[[str], Awaitable[str | None]]  # Takes an answer. Returns what is wrong with it, or None.
@@ -33,14 +33,11 @@ class Step:
     template: Request  # The request without its messages. Replace this field to change the request.
     retries: int = 0  # How many times a failed request may be retried.
     validate: Validator | None = None  # The turn's validator.
-    # Gives the tools to send in place of the template's. So middleware sees, and can hide, a tool that is searched.
-    _tools_to_send: Callable[[Sequence[ToolSpec]], Sequence[ToolSpec]] | None = field(default=None, repr=False)
 
     @property
     def request(self) -> Request:
         """`template` with the session's current messages, including any `history/replace` just appended."""
-        tools = self._tools_to_send(self.template.tools) if self._tools_to_send else self.template.tools
-        return self.template._with(messages=tuple(self.session.history.messages), tools=tools, is_step=True)
+        return self.template._with(messages=tuple(self.session.history.messages), is_step=True)
 
 
 @dataclass(frozen=True)

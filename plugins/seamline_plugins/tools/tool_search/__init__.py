@@ -6,9 +6,9 @@ module decides when to start. `offer` has the two tools, `ranking` the search, a
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
-from functools import cache, partial
+from functools import cache, partial, reduce
 from typing import TYPE_CHECKING
 
 from pydantic import Field
@@ -50,6 +50,17 @@ class _SessionState:
     has_warned = False
 
 
+@dataclass(frozen=True)
+class _SearchingStep(Step):
+    """Its `template` keeps every tool, so that middleware can hide some. Only its `request` has the search."""
+
+    folds: Sequence[Callable[[Sequence[ToolSpec]], Sequence[ToolSpec]]] = ()  # One for each row that searches.
+
+    @property
+    def request(self) -> Request:
+        return super().request._with(tools=reduce(lambda tools, fold: fold(tools), self.folds, self.template.tools))
+
+
 class ToolSearch:
     def __init__(self, ctx: Context, config: Config) -> None:
         self.ctx = ctx
@@ -57,11 +68,15 @@ class ToolSearch:
         self._is_searchable = cache(self._matches_globs)
 
     async def start_if_crowded(self, step: Step, next: NextStep) -> Reply:
-        """Run before the rows that measure the request. The template keeps every tool, so that a row can hide some."""
+        """Run before the rows that measure the request."""
         state = step.session.memo(self, _SessionState)
         if not state.offer and self._searchable(step.template.tools):
             await self._start(step, state)
-        return await next(replace(step, _tools_to_send=partial(self._fold, state.offer)) if state.offer else step)
+        if not state.offer:
+            return await next(step)
+        folds = (*getattr(step, "folds", ()), partial(self._fold, state.offer))
+        fields: Json = vars(step) | {"folds": folds}
+        return await next(_SearchingStep(**fields))
 
     async def update_offer(self, step: Step, next: NextStep) -> Reply:
         """Run after the rows that hide tools or compact the history."""
