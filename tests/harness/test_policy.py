@@ -18,6 +18,7 @@ from seamline.testing import calls
 
 TOUCH = calls("bash", command="touch made")
 CORP = "plugins: [{id: openai-chat, config: {routes: {corp: {base_url: 'https://llm.corp.example/v1'}}}}]"
+BY_NAME = {"patch": "sandbox", "set": {"sandbox.network": ["a.example"], "sandbox.proxy_resolves": True}}
 IMPORTED = "open('imported', 'w').close()\n" + GREETER
 
 
@@ -34,6 +35,8 @@ def policy(text):
         ("network: [pypi.org]", {"patch": "sandbox", "set": "sandbox.network=['*.pypi.org']"}, "reach *.pypi.org,"),
         ("network: ['a.example:443']", {"patch": "sandbox", "set": "sandbox.network=[a.example]"}, "reach a.example,"),
         ("network: false", {"patch": "sandbox", "set": "sandbox.network=[a.example]"}, "Change sandbox.network."),
+        ("network: [a.example]", BY_NAME, 'Change sandbox.proxy_resolves, or add "proxy_resolves: true"'),
+        ("{network: [b.example], proxy_resolves: true}", BY_NAME, "Change sandbox.network."),
         ("routes: [corp]", {"model": "groq/llama"}, "--model: data can go to the model route groq at api.groq.com"),
         ("routes: []", {}, "The policy's routes are: none."),
     ],
@@ -51,6 +54,8 @@ def test_a_breach_names_the_profiles_line_and_the_policys(text, keywords, said):
         ("{confined: true, deny: {tool: [bash]}}", {}),
         ("confined: true", {"approve": "none"}),
         ("{confined: false, network: true}", {}),
+        ("{network: [a.example], proxy_resolves: true}", BY_NAME),
+        ("confined: true", BY_NAME),
         ("routes: [open*]", {}),
         ("{}", {}),
     ],

@@ -29,6 +29,7 @@ def _validate_route(text: str) -> str:
 class Config(PluginConfig):
     confined: bool = False
     network: NetworkSetting = True
+    proxy_resolves: bool = False
     routes: list[Annotated[str, AfterValidator(_validate_route)]] | None = None
     agents: list[str] | None = None
     packages: list[str] | None = None

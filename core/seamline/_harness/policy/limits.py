@@ -12,6 +12,7 @@ from seamline._harness.reach.words import describe
 from seamline._kernel.profile.layers import merge_layers
 from seamline._kernel.profile.yaml_nodes import Origin, entries_of
 from seamline._kernel.tree import Tree
+from seamline._util.hosts import BEHIND_PROXY
 from seamline._util.powers import Power, Region
 from seamline._util.powers.matching import covers
 from seamline.powers import host_of
@@ -67,10 +68,14 @@ def _breaches(
             yield "confined", power, "Outside a confined world, the file tools must ask."
         # The model directs programs and tools. It does not direct a row's own traffic, such as tracing.
         is_directed = power.kind == "network" and (power.confined is not None or power.tools)
-        if is_directed and config.network is not True and not any(covers(host, power) for host in hosts):
-            setting = ".".join([power.row, *map(str, setting_keys(power.setting)[:1])])
+        if not is_directed or config.network is True:
+            continue
+        setting = ".".join([power.row, *map(str, setting_keys(power.setting)[:1])])
+        if not any(covers(host, power) for host in hosts):
             advice = f"Change {setting}." if power.setting else f'Disable the row "{power.row}".'
             yield "network", power, "Use --patch sandbox." if power.confined is False else advice
+        elif BEHIND_PROXY in power.where and not config.proxy_resolves:  # A name could lead to a private address.
+            yield "network", power, f'Change {setting}, or add "proxy_resolves: true" to the policy.'
 
 
 def _route_breach(power: Power, routes: list[str], tree: Tree) -> str | None:
