@@ -229,3 +229,12 @@ def test_the_dump_masks_a_plugins_short_password_its_pin_and_its_keys(box):
     dump = dump_config(patch=patch(json.dumps({"plugins": [{"name": "./mine.py", "config": config}]})))
     values = "sunflower", "84736251", *keys.values(), "64123"
     assert [value for value in values if value in dump] == ["ctrl-q", "64123"]
+
+
+@pytest.mark.parametrize("start", ["", "http://", ' "socks5://'])
+@pytest.mark.parametrize("password", ["Zq7xT9pLm2Vw", "sunshine", "sun shine", "p@ss/w#rd", "Zq7x%40T9pLm2Vw"])
+def test_a_proxys_password_is_masked_however_the_variable_is_written(monkeypatch, start, password):
+    monkeypatch.setenv("https_proxy", f"{start}me:{password}@proxy.test:3128")
+    header = base64.b64encode(f"me:{password}".replace("%40", "@").encode()).decode()
+    shown = Secrets()._for_session().masked(f"{start}me:{password}@proxy.test:3128, Basic {header}")
+    assert shown == f"{start}me:<masked>@proxy.test:3128, Basic <masked>"

@@ -253,6 +253,8 @@ def _find_url_secrets(text: str) -> Iterator[Secret]:
 
 def _find_in_environment(environment: Mapping[str, str], hidden: set[str]) -> Iterator[Secret]:
     for name, value in environment.items():
+        if name.lower().endswith("_proxy"):
+            yield from detection.find_in_proxy(value)
         if name in hidden:
             yield from _split_credential(value)
         elif not detection.is_secret(name, value):

@@ -119,6 +119,18 @@ def find_in_urls(text: str) -> Iterator[tuple[str, str]]:
             yield found["before"] or found["parameter"], value
 
 
+def find_in_proxy(value: str) -> Iterator[Secret]:
+    """Yield the forms of the password in a proxy variable, which need not be a valid URL or have a scheme."""
+    user, _, password = re.sub(r"^[\s\"']*(\w+://)?", "", value).rpartition("@")[0].partition(":")
+    if password:
+        from base64 import b64encode
+        from urllib.parse import unquote
+
+        yield from make_secret(f"{user}:", password)
+        yield from make_secret(f"{unquote(user)}:", unquote(password))
+        yield Secret(b64encode(os.fsencode(unquote(f"{user}:{password}"))).decode(), after="Basic ")  # curl -v has it.
+
+
 def find_in_url_paths(text: str) -> Iterator[tuple[str, str]]:
     """Yield (URL so far, segment) for each random path segment. It may be a key, as in a webhook, or just an id."""
     for url in re.findall(r"\b(?:http|ws)s?://[^\s\"'?#]{1,2000}", text) if "://" in text else ():
