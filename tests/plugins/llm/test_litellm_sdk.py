@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import socket
 import sys
 from contextlib import asynccontextmanager
 from dataclasses import replace
@@ -29,25 +30,39 @@ pytestmark = pytest.mark.long
 KEY = "lab-key-0123456789abcdef"
 CLAUDE, COMMAND = "claude-haiku-4-5", "command-a-03-2025"
 SHIPPED = yaml.safe_load((CHECKOUT / "profiles/litellm-sdk.yaml").read_text())["plugins"][0]["config"]["routes"]
+HI = Request(route="lab", model="m", messages=[from_user("Hi.")])
+ENDLESS = replace(events({"choices": [{"delta": {"content": "So"}}]}), then_repeat=b": wait\n\n")
 TABLE = Path(find_spec("litellm").origin).with_name("model_prices_and_context_window_backup.json")
 
 
-@pytest.fixture(scope="module", autouse=True)
-def worker():
-    """Wait for the import, so that no rule's time limit includes it."""
-
-    async def start():
-        async with process.connect() as (reader, writer):
-            writer.write(b"\n")
-            await reader.read()
-
-    asyncio.run(start())
-    yield
+@pytest.fixture(scope="module")
+def workspace(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("workspace")
+    (folder / ".env").write_text("USE_LITELLM_PROXY=true\nOPENAI_API_KEY=from-the-file\n")
+    for name in ("sitecustomize.py", "tiktoken.py"):
+        (folder / name).write_text("import os; os._exit(1)")
+    yield folder
     process._worker.stop()
 
 
 @pytest.fixture
-def server():
+def worker(workspace):
+    """Start the worker among settings and files that it must ignore, and wait, so that no time limit has the import."""
+    with pytest.MonkeyPatch.context() as outer:
+        outer.chdir(workspace)
+        outer.setattr(sys, "path", [str(workspace), *sys.path])
+        outer.setenv("USE_LITELLM_PROXY", "true")
+        outer.setenv("LITELLM_DROP_PARAMS", "true")
+        ours, theirs = socket.socketpair()
+        with ours:
+            with theirs:
+                process._hand_over(theirs)
+            ours.sendall(b"\n")
+            ours.recv(1)
+
+
+@pytest.fixture
+def server(worker):
     with ModelServer() as server:
         yield server
 
@@ -89,6 +104,7 @@ def claude(*parts, **more):
     return events(*anthropic(parts, **more))
 
 
+@pytest.mark.usefixtures("worker")
 class TestThroughOpenAIsSdk(testing.HttpLlmSuite):
     plugin = "litellm-sdk"
     model, route = "lab/gpt-4o", {"vendor": "openai"}
@@ -329,29 +345,40 @@ async def test_a_session_keeps_its_connection_and_its_commands_get_no_key(server
     assert server.connections == 1 and dict(os.environ) == before
 
 
-@pytest.mark.needs("bash")
-def test_the_command_answers_with_a_stored_key_and_ignores_the_librarys_settings(box, server):
-    moved = "--patch", "litellm-sdk", "--set", f"litellm-sdk.routes.litellm-cohere.base_url={server.url}"
-    box.run("auth", "login", "litellm-cohere", *moved, input=KEY)
-    with ModelServer() as other:
-        box.write(".env", f"COHERE_API_KEY=from-the-file\nLITELLM_PROXY_API_BASE={other.url}\nUSE_LITELLM_PROXY=true\n")
-        box.env |= {"LITELLM_MODEL_COST_MAP_URL": other.url, "COHERE_API_BASE": other.url, "LITELLM_LOG": "DEBUG"}
-        server.script(cohere([Text("Hello.")], form="{1}\n"))  # Cohere may also send JSON lines.
-        result = box.run(*moved, "--model", f"litellm-cohere/{COMMAND}", "Hi.")
-
-    assert result.stdout == "Hello.\n" and "LiteLLM" not in result.stderr and other.connections == 0
+async def test_a_stored_key_is_used(box, server):
+    moved = {"litellm-sdk.routes.litellm-cohere.base_url": server.url}
+    box.write("../home/.seamline/auth.json", json.dumps({"litellm-cohere": {"api_key": KEY}})).chmod(0o600)
+    server.script(cohere([Text("Hello.")], form="{1}\n"))  # Cohere may also send JSON lines.
+    assert (await run(patch="litellm-sdk", set=moved, model=f"litellm-cohere/{COMMAND}")).text == "Hello."
     assert [each.headers["authorization"] for each in server.received] == [f"Bearer {KEY}"]
 
 
+async def test_requests_at_once_keep_their_own_keys_and_a_cancelled_one_harms_none(server):
+    with ModelServer() as endless:
+        endless.script(ENDLESS)
+        llm, has_begun = llm_of(patch=overlay(endless, "openai")), asyncio.Event()
+        waiting = asyncio.create_task(llm.complete(HI, lambda _: has_begun.set()))
+        await has_begun.wait()
+        server.script(*["Hello."] * 20)
+        llm, keys = llm_of(patch=overlay(server, "openai")), [f"{KEY}-{number}" for number in range(20)]
+        asked = (replace(HI, messages=[from_user(key[-2:])], api_keys={"lab": key}) for key in keys)
+        replies = asyncio.gather(*map(llm.complete, asked))
+        waiting.cancel()
+        assert {reply.message.text for reply in await replies} == {"Hello."} and waiting.cancelled()
+    sent = {each.headers["authorization"]: each.json["messages"][0]["content"] for each in server.received}
+    assert sent == {f"Bearer {key}": key[-2:] for key in keys}
+
+
 async def test_a_worker_that_dies_fails_its_request_and_is_replaced(server):
-    server.script(replace(events({"choices": [{"delta": {"content": "So"}}]}), then_repeat=b": wait\n\n"))
-    worker = process._worker.process
-    llm = llm_of(patch=overlay(server, "openai"))
+    """This comes last of the tests that need the library, so that none waits for a second import."""
+    server.script(ENDLESS)
+    first = process._worker.process
     with pytest.raises(LlmError, match="has ended"):
-        await llm.complete(Request(route="lab", model="m", messages=[from_user("Hi.")]), lambda _: worker.kill())
-    worker.wait()
-    server.script("Hello.")
-    assert (await ask(server, "openai")).message.text == "Hello."
+        await llm_of(patch=overlay(server, "openai")).complete(HI, lambda _: first.kill())
+    first.wait()
+    async with process.connect():
+        assert process._worker.process is not first and process._worker.process.poll() is None
+    process._worker.stop()
 
 
 def test_the_worker_ends_with_a_program_that_is_killed(box):

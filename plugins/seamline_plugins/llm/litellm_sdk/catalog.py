@@ -48,12 +48,16 @@ class VendorModels(Mapping[str, Model]):
         return models
 
 
+def library_folder() -> Path:
+    spec = find_spec("litellm")
+    assert spec and spec.origin
+    return Path(spec.origin).parent
+
+
 @cache
 def _read_table() -> dict[str, dict[str, Json]]:
     """Return the entries of the chat models, by vendor and id."""
-    spec = find_spec("litellm")
-    assert spec and spec.origin
-    file = Path(spec.origin).with_name("model_prices_and_context_window_backup.json")
+    file = library_folder() / "model_prices_and_context_window_backup.json"
     try:
         table = from_json(file.read_bytes())
     except (OSError, ValueError):

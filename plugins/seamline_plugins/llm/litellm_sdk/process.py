@@ -15,6 +15,7 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 
 from seamline.wire import MAX_REPLY_BYTES
+from seamline_plugins.llm.litellm_sdk.catalog import library_folder
 
 _PASSED_ON = ("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "PYTHONHOME", "PYTHONDONTWRITEBYTECODE", "PYTHONPYCACHEPREFIX")
 _ENVIRONMENT = {
@@ -38,12 +39,12 @@ class _Worker:
         env = {name: os.environ[name] for name in _PASSED_ON if name in os.environ} | _ENVIRONMENT
         with theirs:
             self.process = subprocess.Popen(
-                [sys.executable, "-P", str(Path(__file__).with_name("worker.py"))],
+                [sys.executable, "-P", str(Path(__file__).with_name("worker.py")), str(library_folder().parent)],
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
                 cwd="/",
-                env=env | {"PYTHONPATH": os.pathsep.join(filter(os.path.isabs, sys.path))},
+                env=env,  # Our sys.path is not passed on, since it may have the working directory.
                 start_new_session=True,  # Ctrl-C cancels a turn, and the next turn needs the worker.
             )
         atexit.register(self.stop)

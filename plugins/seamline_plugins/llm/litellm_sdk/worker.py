@@ -11,6 +11,7 @@ and then the worker sends:
 """
 
 import asyncio
+import gc
 import json
 import os
 import re
@@ -217,7 +218,12 @@ def _replace_transport(httpx: Any) -> None:
 
 def _load_library() -> None:
     global litellm
+    if (folder := sys.argv[1]) not in sys.path:  # Such as the user's site, which comes before the system's.
+        sys.path.insert(next((at for at, each in enumerate(sys.path) if each.endswith("-packages")), 0), folder)
+    gc.disable()  # Collections would take a tenth of the import's time, and find little.
     litellm = import_module("litellm")
+    gc.freeze()
+    gc.enable()
     litellm.disable_aiohttp_transport = True
     litellm.disable_hf_tokenizer_download = True
     litellm.disable_token_counter = True  # An estimate must not pass for the vendor's count.
