@@ -16,7 +16,7 @@ from rig.tracing import run_traced
 from rig.vendors import VENDORS
 from seamline.auth import OAuth
 from seamline.auth.tokens import post_form
-from seamline.testing import calls
+from seamline.testing import ModelServer, Response, calls
 
 pytestmark = pytest.mark.long
 HOST = "api.corp.test"
@@ -120,6 +120,16 @@ async def test_the_exporter_of_spans(behind_proxy, company, monkeypatch, own_bun
             monkeypatch.setenv("OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE", str(company.folder / "server.pem"))
         await run_traced("done", set={"otel.endpoint": site.url})
     assert [path for _, path in site.requests] == ["/v1/traces"]
+
+
+def test_a_collector_that_redirects_does_not_get_the_proxys_login(monkeypatch):
+    from seamline_plugins.agent.otel.transport import new_session
+
+    monkeypatch.setenv("HTTP_PROXY", "socks5://me:hidden@proxy.test")
+    with ModelServer() as collector, new_session() as session:
+        collector.script(Response("", 307, {"location": f"{collector.url}/moved"}), Response("{}"))
+        assert session.post(collector.url, b"{}", timeout=30).ok
+    assert ["proxy-authorization" in each.headers for each in collector.received] == [False, False]
 
 
 def test_the_download_of_a_model(behind_proxy, box, company):

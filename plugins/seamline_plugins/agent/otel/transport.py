@@ -32,6 +32,7 @@ class _Adapter(BaseAdapter):
             verify, identity = self.session.verify, self.session.cert
             bundle = ("OTEL_EXPORTER_OTLP_CERTIFICATE", verify) if isinstance(verify, str) else None
             self.client = make_client(httpx.Client, bundle=bundle, identity=identity)
+        request.headers.pop("proxy-authorization", None)  # After a redirect, requests adds this by its own rules.
         try:
             answer = self.client.post(
                 request.url, content=request.body, headers=dict(request.headers), timeout=options["timeout"]
@@ -45,6 +46,7 @@ class _Adapter(BaseAdapter):
         response.status_code, response.reason = answer.status_code, answer.reason_phrase
         response.url, response.raw = request.url, io.BytesIO(answer.content)
         response.headers.update(answer.headers)
+        response.request = request  # Needed to follow a redirect.
         return response
 
     def close(self) -> None:
