@@ -1,6 +1,8 @@
 """Each kind of client, through each kind of proxy, and what it says when it cannot connect."""
 
 import asyncio
+import logging
+import time
 
 import httpx
 import httpx2
@@ -14,8 +16,8 @@ KINDS = {"httpx": httpx.AsyncClient, "sync": httpx.Client, "httpx2": httpx2.Asyn
 PASSWORD = "p@ss/w#rd"
 
 
-async def get_by_socket(url):
-    connection = await open_socket(url)
+async def get_by_socket(url, seconds):
+    connection = await open_socket(url, seconds=seconds)
     tls, name = (tls_context(), httpx.URL(url).host) if url.startswith("https") else (None, None)
     reader, writer = await asyncio.open_connection(sock=connection, ssl=tls, server_hostname=name)
     try:
@@ -26,7 +28,7 @@ async def get_by_socket(url):
 
 
 @pytest.fixture(params=[*KINDS, "socket"])
-def get(request, monkeypatch):
+def get(request):
     """Return the text at a URL, or else the explained failure."""
     kind = KINDS.get(request.param)
 
@@ -37,8 +39,7 @@ def get(request, monkeypatch):
     def get(url, **options):
         try:
             if not kind:
-                monkeypatch.setattr("seamline.network.sockets.CONNECT_SECONDS", options.get("timeout", [30])[0])
-                return asyncio.run(get_by_socket(url))
+                return asyncio.run(get_by_socket(url, options.get("timeout", [30])[0]))
             if "Async" in kind.__name__:
                 return asyncio.run(get_async(url, **options)).text
             with make_client(kind, **options) as client:
@@ -118,6 +119,43 @@ def test_a_silent_proxy_is_given_only_the_time_to_connect(get, trusted, monkeypa
     assert "in HTTPS_PROXY opened no connection to api.corp.test (timed out)" in failure.message
 
 
+@pytest.mark.parametrize("kind", [httpx.AsyncClient, httpx2.AsyncClient])
+async def test_with_no_tunnel_a_silent_proxy_is_told_from_a_slow_server(monkeypatch, kind):
+    async def get(url, seconds):
+        async with asyncio.timeout(20), make_client(kind, timeout=(seconds, None, None, None)) as client:
+            return (await client.get(url)).text
+
+    with DeadPort() as silent:
+        silent.listen()
+        monkeypatch.setenv("HTTP_PROXY", silent.address)
+        with pytest.raises(Exception, match=r"in HTTP_PROXY opened no connection to api.corp.test \(timed out\)"):
+            await get("http://api.corp.test", 0.1)
+    with Site() as slow, Proxy("http", slow) as proxy:
+        monkeypatch.setenv("HTTP_PROXY", proxy.url)
+        monkeypatch.setattr(slow, "verify_request", lambda *_: not time.sleep(0.7))
+        assert await get(slow.url, 0.6) == "hello"
+    assert proxy.asked == [(FAR, slow.port)]
+
+
+@pytest.mark.parametrize(
+    ("settings", "words", "asked"),
+    [({"login": "me:right"}, "wants a login", 2), ({"refusal": "503 Unavailable"}, "cannot reach", 3)],
+)
+async def test_the_next_address_is_tried_only_if_that_can_help(monkeypatch, settings, words, asked):
+    with Proxy("http", **settings) as proxy:
+        monkeypatch.setenv("HTTPS_PROXY", proxy.url)
+        with pytest.raises(LlmError, match=words):
+            await open_socket("https://api.corp.test", ["::ffff:127.0.0.2", FAR, "127.0.0.3"])
+    assert len(proxy.asked) == asked
+
+
+def test_a_programs_debug_log_does_not_get_the_login(get, monkeypatch, caplog):
+    caplog.set_level(logging.DEBUG)
+    with Site() as site, Proxy("socks5", site, login=f"me:{PASSWORD}") as proxy:
+        monkeypatch.setenv("ALL_PROXY", f"socks5://me:{PASSWORD}@{proxy.address}")
+        assert get(site.url) == "hello" and PASSWORD not in caplog.text
+
+
 def test_a_real_proxy_carries_requests_and_its_refusals_are_told_apart(get, trusted, monkeypatch, real_proxy):
     with Site() as plain, Site(trusted.server()) as secure, DeadPort(FAR) as dead:
         monkeypatch.setenv("ALL_PROXY", real_proxy.replace("://", "://me:right@"))
@@ -154,13 +192,14 @@ def test_bad_certificates_are_told_apart(get, company, monkeypatch, scheme, host
     assert not failure.retryable and not site.requests and ("SSL_CERT_FILE" in failure.message) != is_trusted
 
 
-async def test_failed_handshakes_do_not_use_up_a_clients_connections(company, monkeypatch):
-    with Site(company.server()) as site, Proxy("http", site) as proxy:
+async def test_failed_handshakes_do_not_use_up_a_clients_connections(trusted, monkeypatch):
+    with Site() as site, Proxy("http", site) as proxy:
         monkeypatch.setenv("HTTPS_PROXY", proxy.url)
+        monkeypatch.setattr(site, "finish_request", lambda connection, _: connection.sendall(b"This is not TLS."))
         async with make_client(httpx.AsyncClient, timeout=httpx.Timeout(30, pool=0.1)) as client:
             for _ in range(101):
-                with pytest.raises(httpx.ConnectError, match="is not trusted"):
-                    await client.get(site.url)
+                with pytest.raises(httpx.ConnectError):
+                    await client.get(site.url.replace("http", "https"))
 
 
 def test_the_proxys_own_certificate_is_checked(get, company, monkeypatch):

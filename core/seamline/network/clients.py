@@ -1,12 +1,10 @@
 """Makes clients of httpx or httpx2 that choose the proxy for each request, and that explain a failed connection."""
 
 import asyncio
-import socket
 import ssl
 import sys
 import threading
 from collections.abc import Callable
-from contextlib import suppress
 from functools import cache
 from importlib import import_module
 from types import ModuleType
@@ -14,9 +12,9 @@ from typing import Any, Self, TypeVar
 
 from seamline.network.certificates import Bundle, Identity, current_trust, tls_context
 from seamline.network.errors import ConnectionFailure
-from seamline.network.failures import Stage, explain_failure, failure_at, proxy_refusal
+from seamline.network.failures import explain_failure, failure_at
+from seamline.network.proxied_request import ProxiedRequest
 from seamline.network.proxies import Origin, Proxy, proxy_for
-from seamline.text import one_line
 
 Client = TypeVar("Client")
 _LIBRARIES = {"httpx": "httpcore", "httpx2": "httpcore2"}
@@ -40,12 +38,12 @@ def make_client(
         raise TypeError(f"make_client sets up the transport itself, so it does not take {', '.join(sorted(ignored))}")
     packages = (base.__module__.partition(".")[0] for base in kind.__mro__)
     library = sys.modules[next(package for package in packages if package in _LIBRARIES)]
-    router = AsyncRouter if issubclass(kind, library.AsyncClient) else Router
+    transport = _AsyncTransport if issubclass(kind, library.AsyncClient) else _SyncTransport
     limits = {"limits": options.pop("limits")} if "limits" in options else {}
-    return kind(transport=router(library, direct, bundle, identity, limits), trust_env=False, **options)  # type: ignore[call-arg]
+    return kind(transport=transport(library, direct, bundle, identity, limits), trust_env=False, **options)  # type: ignore[call-arg]
 
 
-class _Routes:
+class _Transport:
     """Keeps one of the library's transports for each origin. Nothing is loaded before a request needs it."""
 
     transport_class: str
@@ -78,18 +76,18 @@ class _Routes:
         limits = {"limits": self.library.Limits(max_connections=None, max_keepalive_connections=20)} if proxy else {}
         return getattr(self.library, self.transport_class)(verify=verify, proxy=via, **limits | self.options)
 
-    def explained(self, error: Exception, request: Any, progress: "_Progress | None") -> Exception:
+    def explained(self, error: Exception, request: Any, proxied: ProxiedRequest | None) -> Exception:
         """Return the exception to raise: the library's own, caused by a `ConnectionFailure`."""
         library, origin = self.library, Origin.of(str(request.url))
         is_connecting = isinstance(error, library.ConnectError | library.ConnectTimeout)
-        stage = progress.stage if progress else "server" if is_connecting else "open"
+        stage = proxied.stage if proxied else "server" if is_connecting else "open"
         if isinstance(error, ConnectionFailure):
             failure = error
         elif stage == "open" and not isinstance(error, library.TransportError):
             return error
         else:
-            cause = TimeoutError() if progress and progress.has_timed_out else error
-            failure = failure_at(stage, cause, origin, progress.proxy if progress else None, self.bundle)
+            cause = TimeoutError() if proxied and proxied.has_timed_out else error
+            failure = failure_at(stage, cause, origin, proxied.proxy if proxied else None, self.bundle)
             failure.__cause__ = error
         kind = type(error) if isinstance(error, library.TransportError) else library.ProxyError
         explained: Exception = kind(failure.message, request=request)
@@ -97,24 +95,24 @@ class _Routes:
         return explained
 
 
-class AsyncRouter(_Routes):
+class _AsyncTransport(_Transport):
     transport_class = "AsyncHTTPTransport"
 
     async def handle_async_request(self, request: Any) -> Any:
         transport, proxy = self.route(request)
-        progress = _Progress(proxy, request, asyncio.get_running_loop().call_later) if proxy else None
-        if progress:
-            request.extensions = {**request.extensions, "trace": progress.async_trace}
+        proxied = ProxiedRequest(proxy, request, asyncio.get_running_loop().call_later) if proxy else None
+        if proxied:
+            request.extensions = {**request.extensions, "trace": proxied.async_trace}
         try:
             response = await transport.handle_async_request(request)
-            if progress and (refusal := progress.refusal_in(response)):
+            if proxied and (refusal := proxied.refusal_in(response)):
                 await response.aclose()
                 raise refusal
             return response
         except Exception as error:
-            raise self.explained(error, request, progress)  # noqa: B904
+            raise self.explained(error, request, proxied)  # noqa: B904
         finally:
-            if progress and (stream := progress.finish()):
+            if proxied and (stream := proxied.finish()):
                 await stream.aclose()
 
     async def aclose(self) -> None:
@@ -128,24 +126,24 @@ class AsyncRouter(_Routes):
         await self.aclose()
 
 
-class Router(_Routes):
+class _SyncTransport(_Transport):
     transport_class = "HTTPTransport"
 
     def handle_request(self, request: Any) -> Any:
         transport, proxy = self.route(request)
-        progress = _Progress(proxy, request, _start_timer) if proxy else None
-        if progress:
-            request.extensions = {**request.extensions, "trace": progress.trace}
+        proxied = ProxiedRequest(proxy, request, _start_timer) if proxy else None
+        if proxied:
+            request.extensions = {**request.extensions, "trace": proxied.trace}
         try:
             response = transport.handle_request(request)
-            if progress and (refusal := progress.refusal_in(response)):
+            if proxied and (refusal := proxied.refusal_in(response)):
                 response.close()
                 raise refusal
             return response
         except Exception as error:
-            raise self.explained(error, request, progress)  # noqa: B904
+            raise self.explained(error, request, proxied)  # noqa: B904
         finally:
-            if progress and (stream := progress.finish()):
+            if proxied and (stream := proxied.finish()):
                 stream.close()
 
     def close(self) -> None:
@@ -157,67 +155,6 @@ class Router(_Routes):
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-
-class _Progress:
-    """Follows one request through a proxy, by httpcore's trace events.
-
-    httpcore does not say whether the proxy or the server failed. It also waits for a proxy's answer without the
-    connect timeout, and leaves the socket open when a SOCKS proxy refuses.
-    """
-
-    def __init__(self, proxy: Proxy, request: Any, call_later: Callable[[float, Callable[[], None]], Any]) -> None:
-        self.proxy, self.request, self.call_later = proxy, request, call_later
-        self.stage: Stage = "open"  # A connection that is used again has no earlier stages.
-        self.has_timed_out = False
-        self.stream: Any = None
-        self.timer: Any = None
-
-    async def async_trace(self, event: str, details: dict[str, Any]) -> None:
-        self.trace(event, details)
-
-    def trace(self, event: str, details: dict[str, Any]) -> None:
-        if event.endswith("connect_tcp.started"):
-            self.stage = "proxy"
-        elif event.endswith(("connect_tcp.complete", "start_tls.complete")):
-            self.stream = details["return_value"]
-        elif event in ("proxy.start_tls.started", "socks.start_tls.started"):
-            self._enter("server")
-        elif event.endswith("setup_socks5_connection.started"):
-            self._enter("tunnel")
-        elif event.endswith("send_request_headers.started"):
-            self._enter("tunnel" if details["request"].method == b"CONNECT" else "open")
-
-    def finish(self) -> Any:
-        """Return the stream of a connection that was never completed, for the caller to close."""
-        if self.timer:
-            self.timer.cancel()
-        return self.stream if self.stage != "open" else None
-
-    def refusal_in(self, response: Any) -> ConnectionFailure | None:
-        """Plain HTTP has no tunnel, so the proxy's own error arrives as if it were the server's response."""
-        if self.proxy.is_socks or self.request.url.scheme != "http" or response.status_code < 400:
-            return None
-        headers = response.headers
-        is_from_proxy = (
-            response.status_code == 407
-            or "x-squid-error" in headers
-            or "error=" in headers.get("proxy-status", "")
-            or headers.get("server", "").startswith("tinyproxy")
-        )
-        answer = one_line(f"{response.status_code} {response.reason_phrase}")
-        return proxy_refusal(answer, Origin.of(str(self.request.url)), self.proxy) if is_from_proxy else None
-
-    def _enter(self, stage: Stage) -> None:
-        self.finish()
-        self.stage = stage
-        if stage == "tunnel" and (seconds := self.request.extensions.get("timeout", {}).get("connect")):
-            self.timer = self.call_later(seconds, self._time_out)
-
-    def _time_out(self) -> None:
-        self.has_timed_out = True
-        with suppress(OSError):
-            self.stream.get_extra_info("socket").shutdown(socket.SHUT_RDWR)
 
 
 def _start_timer(seconds: float, action: Callable[[], None]) -> threading.Timer:

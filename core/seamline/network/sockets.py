@@ -4,7 +4,8 @@ import asyncio
 import base64
 import re
 import socket
-from collections.abc import Sequence
+import time
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
 
 from seamline.network.certificates import tls_context
@@ -20,22 +21,32 @@ MAX_ANSWER_BYTES = 64 << 10
 _relays: set[asyncio.Task[None]] = set()  # The loop keeps only a weak reference to a task.
 
 
-async def open_socket(url: str, addresses: Sequence[str] = (), *, if_refused: str = "") -> socket.socket:
+async def open_socket(
+    url: str, addresses: Sequence[str] = (), *, seconds: float = CONNECT_SECONDS, if_refused: str = ""
+) -> socket.socket:
     """Return a non-blocking socket that leads to the host of `url`, with no TLS yet. Raises `LlmError`.
 
     With `addresses`, the socket leads to one of those, and neither this machine nor the proxy looks the host up.
-    `if_refused` is advice that is added to the error if the proxy refuses the host.
+    `seconds` is for all of them together. `if_refused` is advice for the error, if the proxy refuses the host.
     """
-    origin = Origin.of(url)
+    origin, failures = Origin.of(url), list[ConnectionFailure]()
+    for target, limit in _with_time_limits(addresses or [origin.host], seconds):
+        try:
+            return await _open(target, origin, proxy_for(url, [target]), limit, if_refused)
+        except ConnectionFailure as failure:
+            # To repeat a wrong login may lock the account. But a proxy may refuse only IPv6.
+            if not (failure.retryable or ":" in target):
+                raise
+            failures.append(failure)
+    raise failures[0]  # The later addresses are often of a kind that this network lacks.
 
-    async def attempt(target: str, seconds: float) -> socket.socket:
-        return await _open(target, origin, proxy_for(url, [target]), seconds, if_refused)
 
-    *others, last = addresses or [origin.host]
-    for address in others:
-        with suppress(ConnectionFailure):
-            return await attempt(address, SECONDS_BEFORE_NEXT_ADDRESS)
-    return await attempt(last, CONNECT_SECONDS)
+def _with_time_limits(addresses: Sequence[str], seconds: float) -> Iterator[tuple[str, float]]:
+    """Yield each address with its share of `seconds`, so that a silent address leaves time for the others."""
+    deadline = time.monotonic() + seconds
+    for address in addresses[:-1]:
+        yield address, min(SECONDS_BEFORE_NEXT_ADDRESS, (deadline - time.monotonic()) / 2)
+    yield addresses[-1], deadline - time.monotonic()
 
 
 async def _open(target: str, origin: Origin, proxy: Proxy | None, seconds: float, if_refused: str) -> socket.socket:
@@ -44,7 +55,7 @@ async def _open(target: str, origin: Origin, proxy: Proxy | None, seconds: float
         with ExitStack() as on_failure:
             async with asyncio.timeout(seconds):
                 host, port = (proxy.host, proxy.port) if proxy else (target, origin.port)
-                connection = await _connect(host, port)
+                connection = await _connect(host, port, seconds)
                 if proxy and proxy.scheme == "https":
                     connection = await _behind_tls(connection, proxy.host)
                 on_failure.enter_context(connection)
@@ -57,21 +68,22 @@ async def _open(target: str, origin: Origin, proxy: Proxy | None, seconds: float
         raise failure_at(stage, error, origin, proxy) from error
 
 
-async def _connect(host: str, port: int) -> socket.socket:
-    loop, failure = asyncio.get_running_loop(), OSError("the host has no address")
+async def _connect(host: str, port: int, seconds: float) -> socket.socket:
+    loop, failures = asyncio.get_running_loop(), list[OSError]()
     found = [] if as_address(host) else await loop.getaddrinfo(host, port, type=socket.SOCK_STREAM)
-    for address in [str(each[0]) for *_, each in found] or [host]:
+    for address, limit in _with_time_limits([str(each[0]) for *_, each in found] or [host], seconds):
         try:
             with ExitStack() as on_failure:
                 server = on_failure.enter_context(socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET))
                 server.setblocking(False)
                 server.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                await loop.sock_connect(server, (address, port))
+                async with asyncio.timeout(limit):
+                    await loop.sock_connect(server, (address, port))
                 on_failure.pop_all()
                 return server
         except OSError as error:
-            failure = error
-    raise failure
+            failures.append(error)
+    raise failures[0]
 
 
 async def _ask_http(proxy: socket.socket, host: str, port: int, login: tuple[str, str] | None) -> str | None:

@@ -141,7 +141,7 @@ async def _connect(endpoint: Endpoint, path: str) -> _Connection:
     try:
         socket = await _Connect(
             url,
-            sock=await open_socket(url) if proxy_for(url) else None,
+            sock=await open_socket(url, seconds=CONNECT_SECONDS) if proxy_for(url) else None,
             proxy=None,
             ssl=tls,
             additional_headers=endpoint.headers,

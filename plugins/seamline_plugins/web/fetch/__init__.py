@@ -30,7 +30,8 @@ class HttpFetcher:
             deadline, stage = clock() + seconds_left, "arrive"
             try:
                 async with asyncio.timeout_at(deadline):
-                    body_or_redirect = await download(url, self.config, self.ctx.id)
+                    # Connecting gets half of the time, so that its own error, which names a silent proxy, comes first.
+                    body_or_redirect = await download(url, self.config, self.ctx.id, seconds_left / 2)
                     if isinstance(body_or_redirect, Body):
                         stage = "become Markdown"
                         return Page(url, await convert_body(body_or_redirect, self.ctx.environment()))

@@ -26,7 +26,9 @@ _HEADERS = {
 
 
 @asynccontextmanager
-async def guarded_get(url: httpx.URL, config: Config, row: str) -> AsyncIterator[httpx.Response]:
+async def guarded_get(
+    url: httpx.URL, config: Config, row: str, connect_seconds: float
+) -> AsyncIterator[httpx.Response]:
     """Yield the unread response. No cookie or .netrc entry is sent, and no redirect is followed."""
     request, host, proxy = httpx.Request("GET", url, headers=_HEADERS), url.raw_host.decode(), proxy_for(str(url))
     advice = f"To let the proxy look names up, the user can set {row}.proxy_resolves to true."
@@ -44,11 +46,13 @@ async def guarded_get(url: httpx.URL, config: Config, row: str) -> AsyncIterator
     may_name_host = (config.proxy_resolves or addresses == [host]) and ":" not in host  # httpx mangles IPv6 there.
     async with AsyncExitStack() as stack:
         if may_name_host and proxy_for(str(url), addresses):
-            client = await stack.enter_async_context(make_client(httpx.AsyncClient, timeout=None))
+            timeout = httpx.Timeout(None, connect=connect_seconds)
+            client = await stack.enter_async_context(make_client(httpx.AsyncClient, timeout=timeout))
             response = await client.send(request, stream=True)
             stack.push_async_callback(response.aclose)
         else:
-            connection = await open_socket(str(url), addresses, if_refused=f"It was asked for an address. {advice}")
+            if_refused = f"It was asked for an address. {advice}"
+            connection = await open_socket(str(url), addresses, seconds=connect_seconds, if_refused=if_refused)
             response = await _send(request, stack.enter_context(connection), stack)
         yield response
 

@@ -41,11 +41,11 @@ class Body(NamedTuple):
     data: bytes
 
 
-async def download(url: str, config: Config, row: str) -> Body | str:
+async def download(url: str, config: Config, row: str, connect_seconds: float) -> Body | str:
     """Return the body, or the URL that the server redirects to. Errors name the settings of `row`."""
     target, shown = httpx.URL(url), one_line(url)
     try:
-        async with guarded_get(target, config, row) as response:
+        async with guarded_get(target, config, row, connect_seconds) as response:
             if response.has_redirect_location:
                 return urljoin(url, response.headers["location"])
             media_type = response.headers.get("content-type", "").partition(";")[0].strip().lower()

@@ -49,10 +49,10 @@ class HostList:
         """Connect, through the company's proxy if there is one. Raises `Denied`, `LlmError` or `OSError`."""
         target = f"[{host}]:{port}" if ":" in host else f"{host.removesuffix('.')}:{port}"
         wanted, is_listed = await self._check_host(target)  # Even a look-up can carry data, so this comes first.
-        url, opening = f"{scheme}://{target}", self._setting.removesuffix("network") + "proxy_resolves"
+        url, switch = f"{scheme}://{target}", self._setting.removesuffix("network") + "proxy_resolves"
         # No approval opens a private address, so the proxy never gets a name that is not listed.
         may_send_name = self._proxy_resolves and is_listed and not wanted.private_kind
-        advice = f"The proxy looks up only the names in {self._setting}, and only if {opening} is true."
+        advice = f"The proxy looks up only the names in {self._setting}, and only if {switch} is true."
         try:
             found = await asyncio.get_running_loop().getaddrinfo(host.encode(), port, type=socket.SOCK_STREAM)
         except socket.gaierror:

@@ -3,7 +3,7 @@
 import pytest
 
 from rig.box import parse_lines
-from rig.proxies import FAR, Authority, Proxy, Site
+from rig.proxies import FAR, Authority, DeadPort, Proxy, Site
 
 ALLOW = [FAR]
 
@@ -58,6 +58,16 @@ async def test_a_name_that_only_the_proxy_knows_needs_the_setting(inside, fetch)
     url = f"https://good.test:{secure.port}/"
     assert "set web-fetch.proxy_resolves to true" in (await fetch(url)).text and not proxy.asked
     assert (await fetch(url, proxy_resolves=True)).text == "hello" and proxy.asked == [("good.test", secure.port)]
+
+
+@pytest.mark.parametrize(("scheme", "proxy_resolves"), [("socks5", False), ("http", True)])
+async def test_a_silent_proxy_is_blamed_within_the_time_of_a_fetch(fetch, names, monkeypatch, scheme, proxy_resolves):
+    names["good.test"] = [FAR, "127.0.0.3"]
+    with DeadPort() as silent:
+        silent.listen()
+        monkeypatch.setenv("ALL_PROXY", f"{scheme}://{silent.address}")
+        result = await fetch("http://good.test", allow=["127.0.0.0/8"], proxy_resolves=proxy_resolves, timeout=2)
+    assert f"the proxy {silent.address} in ALL_PROXY" in result.text and "timed out" in result.text
 
 
 async def test_a_proxy_that_refuses_addresses_is_named_with_the_setting(inside, fetch, names):
