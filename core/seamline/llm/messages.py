@@ -185,8 +185,12 @@ class Message:
     @cached_property
     def _rough_characters(self) -> int:
         calls = sum(len(call.name) + len(call.arguments) for call in self.tool_calls)
-        results = len(to_json(self.replay)) if self.searches else 0  # The search results go back to the vendor.
-        return 16 + len(self.text) + calls + results + 6000 * (len(self.images) + len(self.audio))
+        sources = len(format_sources(self.citations)) if self.citations else 0
+        return 16 + len(self.text) + calls + sources + 6000 * (len(self.images) + len(self.audio))
+
+    @cached_property
+    def _replay_characters(self) -> int:
+        return len(to_json(self.replay))
 
     def _with_sources_as_text(self) -> Message:
         """Move the citations to the end of the text, for a model that does not get the vendor's own record of them."""

@@ -20,7 +20,7 @@ Option = Literal["temperature", "top_p", "max_tokens", "stop", "json_mode", "sch
 Cache = Literal["off", "short", "long"]
 Value = TypeVar("Value")
 _OPTIONS = (*get_args(Option), "thinking", "web_search")
-_rough_characters = attrgetter("_rough_characters")
+_rough_characters, _searches = attrgetter("_rough_characters"), attrgetter("searches")
 
 
 @dataclass(frozen=True)
@@ -118,6 +118,9 @@ class Request:
     def rough_tokens(self) -> int:
         """Estimate the prompt with no tokenizer: a token for four characters, and 1,500 for an image or a recording."""
         characters = len(self.system) + sum(len(tool.description) + len(str(tool.parameters)) for tool in self.tools)
+        for message in filter(_searches, self.messages):  # Search results go back only to the model that searched.
+            if message.source and (message.source.route, message.source.model) == (self.route, self.model):
+                characters += message._replay_characters
         return (characters + sum(map(_rough_characters, self.messages))) // 4
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from seamline import Context, SeamlineError, hookimpl
 from seamline._util import event_types
 from seamline.agent import Step
-from seamline.llm import Reply, Request, Text
+from seamline.llm import Message, Reply, Request, Text
 from seamline.schemas import mismatch
 from seamline.sessions import Session
 from seamline.text import from_json
@@ -29,7 +29,7 @@ async def _check_answer(step: Step, next: Callable[[Step], Awaitable[Reply]]) ->
         return reply
     answer, problem = reply.message.text, None
     if step.template.schema is not None or step.template.json_mode:
-        answer = without_fence(answer)
+        answer = without_fence(_answer_text(reply.message))
         problem = await _find_problem(answer, step.template)
     if not problem and step.validate and (refusal := await step.validate(answer)):
         problem = f"was refused: {refusal}"
@@ -45,12 +45,20 @@ async def _check_answer(step: Step, next: Callable[[Step], Awaitable[Reply]]) ->
     return replace(reply, finish="tool-calls")  # This makes the loop take another step.
 
 
+def _answer_text(message: Message) -> str:
+    """Leave out what the model said before its last web search, such as that it will search."""
+    texts = [block.text.strip() for block in message.content if isinstance(block, Text) and block.text.strip()]
+    return texts[-1] if message.searches and texts else message.text
+
+
 def _replace_answer(session: Session, reply: Reply, answer: str) -> Reply:
     """Change the answer in the history too, since a batch and a fleet's caller read the answer from there."""
     texts, history = iter([answer]), session.history
     # Each block keeps its position, to which a vendor's signature may refer.
     content = [Text(next(texts, "")) if isinstance(block, Text) else block for block in reply.message.content]
     message = replace(reply.message, content=content)
+    if message.searches and sum(isinstance(block, Text) for block in content) > 1:
+        message = replace(message, replay=None)  # Thinking after a search is signed together with the text before it.
     if history.messages[-1].role == "assistant":
         covered = {"start": history.seqs[-1], "end": history.seqs[-1]}
         session.append(event_types.HISTORY_REPLACE, covered | {"reason": "fence", "messages": [message.as_json()]})

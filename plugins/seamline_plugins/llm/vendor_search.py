@@ -48,23 +48,18 @@ class VendorSearch:
             self.options["domains"] = config.domains
         self.warned: set[tuple[str, str]] = set()
 
-    async def ask_guards(self, step: Step, next: Callable[[Step], Awaitable[Reply]]) -> Reply:
+    async def check_step(self, step: Step, next: Callable[[Step], Awaitable[Reply]]) -> Reply:
         """No guard sees a search when it runs, so the guards are asked before each step."""
-        if not await step.session.allows(Permit("tool", self.tool, concern=None)):
-            step = replace(step, template=self._without_tool(step.template))
+        request, permit = step.template, Permit("tool", self.tool, concern=None)
+        if self._has_tool(request) and not (await step.session.allows(permit) and self._can_search(request)):
+            step = replace(step, template=self._without_tool(request))
         return await next(step)
 
     def switch_on(self, request: Request) -> Request:
-        if not (request.is_step and any(tool.name == self.tool for tool in request.tools)):
+        if not (request.is_step and self._has_tool(request)):
             return request
-        request, model = self._without_tool(request), (request.route, request.model)
-        if self.ctx.llm.capabilities(*model).web_search:
-            return replace(request, web_search=self.options)
-        if model not in self.warned:
-            self.warned.add(model)
-            advice = "For such a model, use a search provider, as with --patch search-exa."
-            logger.warning("%s/%s has no web search of its own, so it works without one. %s", *model, advice)
-        return request
+        request = self._without_tool(request)  # Middleware may have changed the model since `check_step`.
+        return replace(request, web_search=self.options) if self._can_search(request) else request
 
     def powers(self) -> Iterator[Power]:
         if "domains" not in self.options:
@@ -72,6 +67,20 @@ class VendorSearch:
         for index, domain in enumerate(self.options.get("domains", ())):
             for host in domain, f"*.{domain}":
                 yield Power("network", host, setting=("domains", index), where=_WHERE)
+
+    def _can_search(self, request: Request) -> bool:
+        """Warn once of a model that cannot. A route that only middleware knows is judged when it has been replaced."""
+        model = request.route, request.model
+        if request.route not in self.ctx.llm.routes or self.ctx.llm.capabilities(*model).web_search:
+            return True
+        if model not in self.warned:
+            self.warned.add(model)
+            advice = "For such a model, use a search provider, as with --patch search-exa."
+            logger.warning("%s/%s has no web search of its own, so it works without one. %s", *model, advice)
+        return False
+
+    def _has_tool(self, request: Request) -> bool:
+        return any(tool.name == self.tool for tool in request.tools)
 
     def _without_tool(self, request: Request) -> Request:
         return replace(request, tools=[tool for tool in request.tools if tool.name != self.tool])
@@ -82,9 +91,9 @@ def apply(ctx: Context, config: Config) -> None:
     @ctx.tools.tool(read_only=True)
     def web_search(query: str) -> str:
         """Search the web. Only a model whose vendor has a web search can use this."""
-        raise ToolError("This model's vendor has no web search. Work without it.")
+        raise ToolError("Only a model's vendor runs this search, so it cannot be called here. Work without it.")
 
     search = VendorSearch(ctx, config)
-    ctx.on("agent/step", search.ask_guards)
+    ctx.on("agent/step", search.check_step)
     ctx.llm.before_sending(search.switch_on)
     ctx.declare_powers(search.powers)

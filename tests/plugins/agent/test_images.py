@@ -1,5 +1,6 @@
 """Images that are past a model's limits, or that its server refuses."""
 
+import asyncio
 import base64
 import io
 import json
@@ -11,7 +12,7 @@ from itertools import pairwise
 import PIL.Image
 import pytest
 
-from rig.agent import failure, log_of, logged, run
+from rig.agent import failure, log_of, logged, middleware, run
 from rig.protocols import reply
 from rig.server import calls, fails, parallel_calls, says
 from rig.vendors import VENDORS
@@ -197,6 +198,21 @@ async def test_a_refused_image_of_the_user_fails_its_own_turn_and_no_other(model
     model.script(says("done"))
     await run(resume=id, **model.keywords)
     assert sizes(model.requests[0]) == [(5, 5), (6, 6)]
+
+
+@pytest.mark.parametrize("has_replied", [False, True])
+async def test_a_remedy_that_is_cancelled_lasts_only_if_it_has_helped(box, model, caplog, has_replied):
+    async def cancel(step, next):
+        if step.number == 2 and not step.request.messages[-1].images:
+            if has_replied:
+                await next(step)
+            raise asyncio.CancelledError
+        return await next(step)
+
+    model.script(refusing(bool, *reads(box, plain(5, 5))))
+    id = (await failure(**model.keywords, plugins=[middleware("agent/step", cancel)])).result.session_id
+    last = logged(id, "history/replace")[-1]
+    assert ("left out" in json.dumps(last)) == ("left out" in caplog.text) == has_replied
 
 
 async def test_a_server_that_takes_no_images_is_asked_once_and_gets_no_copy(model):

@@ -14,11 +14,13 @@ from rig.search import (
     Found,
     anthropic_blocks,
     anthropic_result,
+    google,
     search_flags,
     searching,
 )
-from rig.server import fails, json_reply, says
+from rig.server import fails, json_reply, says, sse
 from rig.vendors import VENDORS
+from seamline import Harness
 from seamline.llm import Citation, Usage
 from seamline.sessions import Denied
 from seamline.testing import calls
@@ -146,6 +148,48 @@ async def test_a_reply_that_pauses_for_ever_is_no_answer(model):
     assert (await failure(**keywords("anthropic", model))).code == "MAX_TOKENS" and len(model.requests) < 20
 
 
+async def test_a_paused_reply_is_not_continued_past_its_output_limit(model):
+    model.script(answer("anthropic", "Looking.", Found("again"), stop="pause_turn", usage=Usage(10, 600)))
+    error = await failure(**keywords("anthropic", model), set="agent-loop.max_tokens=1000")
+    assert (error.code, len(model.requests)) == ("MAX_TOKENS", 2)
+
+
+async def test_each_request_of_a_long_gemini_reply_numbers_its_own_pages(model):
+    *begun, pause = google([Found("one"), Cited("A", "https://a.example")])
+    pause["candidates"][0] |= {"finishReason": "CONTINUATION", "continuationToken": "dDE="}
+    model.script(sse(*begun, pause, done=False), answer("google", Found("two"), Cited("B", "https://b.example")))
+    found = (await run(**keywords("google", model))).citations
+    assert [(each.claim, each.url) for each in found] == [("A", "https://a.example"), ("B", "https://b.example")]
+
+
+@pytest.mark.parametrize("name", ["anthropic", "responses", "google"])
+@pytest.mark.parametrize("remark", ["I will look.", '{"cm": 0}'])
+async def test_an_answer_with_a_schema_is_the_text_after_the_last_search(model, name, remark):
+    model.script(answer(name, remark, Found("heron height"), Cited('{"cm": 90}')), answer(name, "Yes."))
+    schema = {"type": "object", "properties": {"cm": {"type": "integer"}}, "required": ["cm"]}
+    async with Harness("base", **keywords(name, model)) as harness:
+        result = await harness.run("How tall?", output=schema)
+        assert (result.text, len(result.citations), len(model.requests)) == ('{"cm": 90}', 1, 1)
+        await harness.run("Sure?", resume=result.session_id)
+    sent = json.dumps(model.requests[1])
+    assert URL in sent and "I will look" not in sent and "ENCRYPTED" not in sent
+
+
+async def test_openai_gets_json_mode_as_an_instruction_since_it_refuses_the_format_beside_a_search(model):
+    model.script(answer("responses", Found("herons"), "{}"))
+    await run(**keywords("responses", model), set="agent-loop.json_mode=true")
+    [sent] = model.requests
+    assert search_tool(sent) and "text" not in sent and "JSON" in sent["input"][0]["content"]
+
+
+async def test_search_results_fill_only_the_window_of_the_model_that_gets_them(model):
+    model.script(answer("anthropic", *(Found(f"q{n}") for n in range(100)), Cited("Tall.")), says("Yes."))
+    first = await run(**keywords("anthropic", model))
+    small = keywords("chat", model, compat={}, models={"*": PRICED["*"] | {"context_window": 20_000}})
+    await run("Sure?", resume=first.session_id, **small | {"model": "lab/another"})
+    assert len(model.requests) == 2 and not logged(first.session_id, "history/replace")
+
+
 async def test_a_search_that_claude_puts_off_for_a_call_is_not_sent_back_without_a_result(model):
     model.script(answer("anthropic", Found("later", is_pending=True), GLOB), answer("anthropic", "Done."))
     result = await run(**keywords("anthropic", model, models=PRICED))
@@ -216,6 +260,15 @@ async def test_a_model_with_no_search_works_without_it_and_the_user_is_told_once
     model.script(reply("openai-chat", GLOB), says("Done."))
     assert (await run(**keywords("chat", model))).text == "Done."
     assert not any(map(search_tool, model.requests)) and caplog.text.count("has no web search") == 1
+
+
+async def test_a_model_with_constrained_calls_is_not_told_of_a_search_that_it_lacks(model, caplog):
+    model.script(fails(400, "stop here"))
+    settings = ["constrained-calls.always=['*']", "approvals.deny.tool=[bash, write, edit]"]
+    await failure(**keywords("chat", model), set=settings)
+    [sent] = model.requests
+    assert "response_format" in sent and "web_search" not in json.dumps(sent["messages"])
+    assert caplog.text.count("has no web search") == 1
 
 
 def test_the_shipped_routes_say_which_models_can_search():
@@ -298,7 +351,7 @@ async def test_a_model_that_calls_the_tool_all_the_same_is_told_why_it_cannot():
     harness, scripted_model = scripted(calls("web_search", query="herons"), "Ok.", patch="search-vendor")
     async with harness:
         await harness.run("go")
-    assert "has no web search" in scripted_model.results[0].text
+    assert "cannot be called here" in scripted_model.results[0].text
 
 
 def test_the_command_line_prints_the_sources_apart_from_the_answer_and_the_session_replays(box, model):

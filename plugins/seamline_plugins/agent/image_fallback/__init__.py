@@ -45,17 +45,18 @@ async def _retry(step: Step, next: NextStep, fitter: Fitter, error: LlmError) ->
     """Ask again with each remedy in turn. A remedy that does not help is undone, so no image is lost in vain."""
     images = find_images(step)
     async for changes in _remedies(error, images, fitter):
-        originals = apply_changes(step.session, changes)
+        originals, replies = apply_changes(step.session, changes), step.session.history.steps
         try:
-            reply = await next(step)
+            return await next(step)
         except LlmError as again:
-            restore(step.session, originals)
             if again.code not in _REFUSALS:
                 raise
             error = again
-        else:
-            warn_of(changes)
-            return reply
+        finally:
+            if step.session.history.steps > replies:  # The model has replied, even if the step was then cancelled.
+                warn_of(changes)
+            else:
+                restore(step.session, originals)
     if error.code != "UNSUPPORTED" and _is_about_images(error) and any(each.is_asked for each in images):
         advice = "Send another image, or choose another model. Later turns go on without an image that is refused."
         raise error.reworded(f"{error.message}\n  {advice}")

@@ -51,10 +51,10 @@ class Conversations:
         self.ctx = ctx
         self.max_running = max_running
         self.running = 0
-        self.positions = OrderedDict[bytes, Position]()
+        self.positions = OrderedDict[bytes, Position | None]()  # None if several sessions have that conversation.
 
     def remember(self, key: bytes, session: Session) -> None:
-        self.positions[key] = Position(session.id, session.history.turn)
+        self.positions[key] = None if key in self.positions else Position(session.id, session.history.turn)
         if len(self.positions) > MAX_REMEMBERED:
             self.positions.popitem(last=False)
 
@@ -67,8 +67,8 @@ class Conversations:
         self.running += 1
         try:
             async with AsyncExitStack() as stack:
-                found = [self.positions.pop(key) for key in keys if key in self.positions]
-                if found and (session := await self._resume(found[0], on_event, stack)):
+                found = [self.positions.pop(key) for key in keys if self.positions.get(key)]
+                if found and found[0] and (session := await self._resume(found[0], on_event, stack)):
                     yield session
                 else:
                     yield await stack.enter_async_context(self.ctx.sessions.open(cwd=self.ctx.cwd, on_event=on_event))

@@ -1,6 +1,6 @@
 """Reads a reply in which Claude may search the web, and continues the reply when the server pauses it."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import AsyncGenerator, Iterator, Sequence
 from contextlib import aclosing
 from dataclasses import replace
@@ -24,7 +24,7 @@ class SearchReader(ReplyReader):
 
     def __init__(self, binding: str) -> None:
         super().__init__(binding)
-        self.earlier_counts = Counter(self.counts)
+        self.earlier_counts = dict(self.counts)
         self.pieces: defaultdict[int, list[str]] = defaultdict(list)  # Of a block's text, or of a search's input.
         self.text_part: int | None = None
         self.pending: dict[str, int] = {}  # The index of each search that has no result yet, by its id.
@@ -35,13 +35,15 @@ class SearchReader(ReplyReader):
         unfinished = [Search(self._query(index), error="not run") for index in self.pending.values()]
         for index in self.pending.values():
             self.extra(index).clear()
-        self.earlier_counts.update(self.counts)
-        self.counts = dict(self.earlier_counts)
+        self.counts = self.total_counts()
         return [*unfinished, *super().end()]
+
+    def total_counts(self) -> dict[str, int]:
+        return {name: self.earlier_counts[name] + count for name, count in self.counts.items()}
 
     def begin_continuation(self) -> list[Json]:
         """Get ready for the reply to one more request. Return the blocks so far, which that request ends with."""
-        self.earlier_counts.update(self.counts)
+        self.earlier_counts = self.total_counts()
         self.counts, self.reason, self.done = dict.fromkeys(self.counts, 0), None, False
         self.offset = max(self.blocks, default=-1) + 1
         blocks = (block if block["type"] == "text" else self.extra(index) for index, block in self.blocks.items())
@@ -117,6 +119,6 @@ async def read_through_pauses(
         async with aclosing(endpoint.events(sent)) as batches:
             async for batch in batches:
                 yield batch
-        if reader.reason != "pause_turn":
+        if reader.reason != "pause_turn" or reader.total_counts()["output_tokens"] >= post.body["max_tokens"]:
             return
     logger.warning("The model was still searching after %d pauses, so its reply is cut off.", MAX_PAUSES)

@@ -25,8 +25,9 @@ class ReplyReader(PartsReader):
         self.continuation: str | None = None
         self.last_candidate: Json = {}
         self.queries: set[str] = set()
-        self.pages: list[Json] = []  # A stream sends each page once, and refers to it by its position in them all.
+        self.pages: list[Json] = []  # Of the latest request, whose supports refer to a page by its position here.
         self.supports: list[Json] = []
+        self.earlier_citations: list[Citation] = []
 
     def read(self, event: Json) -> Iterator[Chunk]:
         if event.get("error"):
@@ -51,14 +52,17 @@ class ReplyReader(PartsReader):
             detail = self.last_candidate.get("finishMessage") or ""
             message = f'the reply ended with the reason "{reason}". {detail}'.strip()
             raise LlmError("CONTENT_FILTER" if reason.removeprefix("IMAGE_") in _FILTERS else "SERVER", message)
-        return [*self._citations(), self.total_usage(), Finish("stop" if reason == "STOP" else "length", self.replay())]
+        finish = Finish("stop" if reason == "STOP" else "length", self.replay())
+        return [*self.earlier_citations, *self._citations(), self.total_usage(), finish]
 
     def total_usage(self) -> Usage:
         prompt, cached, answer, thoughts = (self._count(name) for name in _COUNTS)
         return Usage(max(0, prompt - cached), answer + thoughts, cached)
 
     def begin_continuation(self) -> None:
-        """Get ready for the reply to one more request, which counts its tokens from 0."""
+        """Get ready for the reply to one more request, which counts its tokens and its pages from 0."""
+        self.earlier_citations += self._citations()
+        self.pages, self.supports = [], []
         self.earlier_usage = Counter({name: self._count(name) for name in _COUNTS})
         self.usage, self.last_candidate, self.continuation, self.done = {}, {}, None, False
 

@@ -33,7 +33,7 @@ def request_body(request: Request, target: Target) -> Json:
         schema = closed_schema(request.schema)
         format = {"type": "json_schema", "name": "answer", "schema": schema, "strict": is_strict(schema)}
         body["text"] = {"format": format}
-    elif request.json_mode:
+    elif request.json_mode and search is None:  # OpenAI refuses this format beside a search.
         body["text"] = {"format": {"type": "json_object"}}
     if target.model.levels or request.thinking:  # A model that does not reason refuses this.
         body["include"] = ["reasoning.encrypted_content"]

@@ -84,6 +84,14 @@ def test_two_users_with_the_same_words_keep_their_own_sessions(served, model, fi
         assert ask(served, user("Good day"), assistant("Hello"), user("More"), **fields(who))[1] == session
 
 
+def test_two_conversations_that_cannot_be_told_apart_never_get_each_others_tool_results(served, model):
+    sessions = {ask(served, user("Make a draft"))[1] for _ in range(2)}
+    for _ in range(2):
+        _, later = ask(served, user("Make a draft"), assistant("Hello"), user("Delete it"))
+        assert later not in sessions and "Make a draft" in sent(model)
+        sessions.add(ask(served, user("Make a draft"))[1])
+
+
 def test_a_history_that_no_session_has_starts_a_new_session_with_all_of_it(served, model):
     _, first = ask(served, user("Count"))
     _, second = ask(served, user("Count"), assistant("An edited answer"), user("Go on"))
