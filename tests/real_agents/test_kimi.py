@@ -81,12 +81,12 @@ class TestKimi(Kimi):
         assert self.delegate(box, model_server.url, "/tmp is full").stdout == "So it is.\n"
 
     @pytest.mark.needs("git")
-    def test_skills_below_the_top_of_a_repository_are_not_honoured(self, box, model_server):
+    def test_below_the_top_of_a_repository_the_task_names_the_skills(self, box, model_server):
         subprocess.run(["git", "init", "-q"], check=True)
         box.write("inner/notes.txt", "")
         add_skill(box.home / ".seamline/skills/storks")
-        ran = self.delegate(box, model_server.url, "Hi.", "--skill", "storks", "--cwd", "inner")
-        assert "top of the repository" in ran.stderr and "storks" not in json.dumps(model_server.received[-1].json)
+        self.delegate(box, model_server.url, "Hi.", "--skill", "storks", "--cwd", "inner", "--strict")
+        assert "inner/.agent_context/skills/storks/SKILL.md" in json.dumps(model_server.received[-1].json)
 
 
 class TestAnyAcpAgent(Kimi):

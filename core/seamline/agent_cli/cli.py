@@ -230,9 +230,15 @@ class Cli:
     async def _scratch_folder(self) -> str:
         return f"{await self.ctx.fs.scratch(self.job.session)}/subagent-{self.job._id}"
 
+    async def _reads_skills_folder(self) -> bool:
+        """Whether the program looks for `skills_folder` in this task's working directory."""
+        return True
+
     async def _give_skills(self) -> None:
         """Put the task's skills in the project, unless the driver passes them on by itself."""
-        if self.skills_folder:
+        if not self.options.skills:
+            return
+        if self.skills_folder and await self._reads_skills_folder():
             await self._copy_skills(posixpath.join(self.cwd, self.skills_folder))
         elif "skills" not in (*self.honours, *self.flags):
             folder = posixpath.join(self.cwd, _FALLBACK_SKILLS)

@@ -28,8 +28,6 @@ class Kimi(AcpCli):
     reserved = "--login -y --yolo --auto --plan -S --session -c --continue -p --prompt --output-format"
 
     async def arguments(self) -> list[str]:
-        if self.options.skills and (top := await self._find_repository()) not in (None, self.cwd):
-            self.job.ignore("skills", f"it reads them only at the top of the repository, {top}")
         return ["acp"]
 
     async def environment(self) -> dict[str, str]:
@@ -70,13 +68,14 @@ class Kimi(AcpCli):
     async def _read_records(self) -> list[str]:
         return (await self.shell(_READ_RECORDS, str(self.session_id))).split("\n")
 
-    async def _find_repository(self) -> str | None:
+    async def _reads_skills_folder(self) -> bool:
+        """In a repository, Kimi reads skills only at the top."""
         folder = self.cwd
         while not await self.ctx.fs.stat(self.job.session, posixpath.join(folder, ".git")):
             if folder == "/":
-                return None
+                return True
             folder = posixpath.dirname(folder)
-        return folder
+        return folder == self.cwd
 
 
 def _parse_json(text: str) -> object:

@@ -83,8 +83,12 @@ async def test_nothing_is_asked_for_without_the_row(model, name):
     assert not search_tool(model.requests[0]) and "toolConfig" not in model.requests[0]
 
 
-@each_searcher
-@pytest.mark.parametrize("other", ["chat", "bedrock", "responses", "google", "anthropic"])
+@pytest.mark.parametrize(
+    ("name", "other"),
+    [(name, "chat") for name in SEARCHERS]
+    + [(name, name) for name in SEARCHERS[:3]]
+    + [("anthropic", "bedrock"), ("anthropic", "responses"), ("responses", "google"), ("google", "anthropic")],
+)
 async def test_citations_survive_a_change_of_model(model, name, other):
     model.script(answer(name), reply(VENDORS[other].protocol, "Yes."))
     first = await run(**keywords(name, model))

@@ -14,7 +14,8 @@ class Config(PluginConfig):
 
 @hookimpl
 def apply(ctx: Context, config: Config) -> None:
-    from seamline_plugins.http.messages.agent_turns import AgentExchange, Conversations
+    from seamline_plugins.http.messages.agent_turns import AgentExchange
+    from seamline_plugins.http.messages.conversations import Conversations
 
     if config.model in ctx.messages_models:
         raise SeamlineError("USAGE", f'another row serves the model "{config.model}". Set {ctx.id}.model.')

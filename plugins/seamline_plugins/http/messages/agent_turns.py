@@ -2,10 +2,7 @@
 
 import asyncio
 import hashlib
-from collections import OrderedDict
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
 
 from seamline import Context, SeamlineError
 from seamline._util import event_types
@@ -24,72 +21,16 @@ from seamline.llm import (
     ToolCall,
     format_sources,
 )
-from seamline.sessions import Event, Session
+from seamline.sessions import Event
 from seamline.subagents import progress_line
 from seamline.text import one_line, to_json, well_formed
 from seamline_plugins._shared.race import first_of
+from seamline_plugins.http.messages.conversations import Conversations
 from seamline_plugins.http.messages.errors import to_http_error
 from seamline_plugins.http.messages.reply import ReplyWriter
 from seamline_plugins.http.messages.request import Adjustments, build_prompt, check_answerable, join_texts
 from seamline_plugins.http.messages.routes import Emit
 from seamline_plugins.http.messages.schema import CacheControl, MessagesBody
-
-MAX_REMEMBERED = 10_000
-
-
-class Position(NamedTuple):
-    """Where a caller's conversation stands in a stored session."""
-
-    session_id: str
-    turn: int
-
-
-class Conversations:
-    """Finds the session of a conversation by a hash of its text, since a caller sends no id."""
-
-    def __init__(self, ctx: Context, max_running: int) -> None:
-        self.ctx = ctx
-        self.max_running = max_running
-        self.running = 0
-        self.positions = OrderedDict[bytes, Position | None]()  # None if several sessions have that conversation.
-
-    def remember(self, key: bytes, session: Session) -> None:
-        self.positions[key] = None if key in self.positions else Position(session.id, session.history.turn)
-        if len(self.positions) > MAX_REMEMBERED:
-            self.positions.popitem(last=False)
-
-    @asynccontextmanager
-    async def open(self, keys: Sequence[bytes], on_event: Callable[[Event], None]) -> AsyncIterator[Session]:
-        """Open the session of the first key that has one, or else a new session. A key is used only once."""
-        if self.running >= self.max_running:
-            message = f"{self.running:,} turns are running. Wait, or raise {self.ctx.id}.max_running."
-            raise HttpError(429, "SESSION_BUSY", message, headers={"retry-after": "5"})
-        self.running += 1
-        try:
-            async with AsyncExitStack() as stack:
-                found = [self.positions.pop(key) for key in keys if self.positions.get(key)]
-                if found and found[0] and (session := await self._resume(found[0], on_event, stack)):
-                    yield session
-                else:
-                    yield await stack.enter_async_context(self.ctx.sessions.open(cwd=self.ctx.cwd, on_event=on_event))
-        finally:
-            self.running -= 1
-
-    async def _resume(
-        self, position: Position, on_event: Callable[[Event], None], stack: AsyncExitStack
-    ) -> Session | None:
-        """Return None if the session is gone, or if someone has it open or has added a turn that the caller lacks."""
-        try:
-            async with AsyncExitStack() as own:
-                opening = self.ctx.sessions.open(resume=position.session_id, cwd=self.ctx.cwd, on_event=on_event)
-                if (session := await own.enter_async_context(opening)).history.turn != position.turn:
-                    return None
-                stack.push_async_exit(own.pop_all())
-                return session
-        except SeamlineError as error:
-            if error.code not in ("NO_SESSION", "SESSION_BUSY"):
-                raise
-            return None
 
 
 class AgentExchange:
@@ -153,7 +94,7 @@ class AgentExchange:
     def _key(self, messages: Sequence[Message]) -> bytes:
         """Hash what every caller sends back. Callers differ in whether they keep thinking, blocks and outer spaces.
 
-        The system prompt and the metadata count too, so that two users of one program never share a session.
+        The system prompt and the metadata count too, since they may be all that tells two users apart.
         """
         kept = [[each.role, well_formed(each.text).strip(), [image.data for image in each.images]] for each in messages]
         return hashlib.sha256(to_json([self.prompt.system, self.metadata, kept])).digest()

@@ -38,19 +38,16 @@ class OpenAIResponses(wire.HttpAdapter[Route]):
 
         return wire.Post("/responses", request_body(request, target), ReplyReader())
 
-    def receive(
-        self, endpoint: wire.Endpoint, post: wire.Post, target: wire.Target
-    ) -> AsyncGenerator[Sequence[Chunk], None]:
-        has_summary = "summary" in post.body.get("reasoning", ())
-        return (self._exchange_with_summary if has_summary else self._exchange)(endpoint, post, target)
-
-    async def _exchange_with_summary(
+    async def receive(
         self, endpoint: wire.Endpoint, post: wire.Post, target: wire.Target
     ) -> AsyncGenerator[Sequence[Chunk], None]:
         """Ask for a summary of the reasoning, until it is refused. OpenAI gives none to an unverified organization."""
         refusing: set[tuple[str, str]] = endpoint.session.memo(__name__, set) if endpoint.session else set()
-        if (target.route, target.id) not in refusing:
-            has_begun = False
+        while True:
+            reasoning, has_begun = post.body.get("reasoning", {}), False
+            if "summary" in reasoning and (target.route, target.id) in refusing:
+                reasoning = {name: value for name, value in reasoning.items() if name != "summary"}
+                post = replace(post, body=post.body | {"reasoning": reasoning})
             try:
                 async with aclosing(self._exchange(endpoint, post, target)) as batches:
                     async for batch in batches:
@@ -58,16 +55,11 @@ class OpenAIResponses(wire.HttpAdapter[Route]):
                         yield batch
                 return
             except LlmError as error:
-                if has_begun or not re.search(r"(?i)reasoning.summar", error.message):
+                if has_begun or "summary" not in reasoning or not re.search(r"(?i)reasoning.summar", error.message):
                     raise
             refusing.add((target.route, target.id))
             note = "%s/%s will think unseen, since the server refuses summaries. OpenAI needs a verified organization."
             logger.warning(note, target.route, target.id)
-        reasoning = {name: value for name, value in post.body["reasoning"].items() if name != "summary"}
-        plain = replace(post, body=post.body | {"reasoning": reasoning})
-        async with aclosing(self._exchange(endpoint, plain, target)) as batches:
-            async for batch in batches:
-                yield batch
 
     def _exchange(
         self, endpoint: wire.Endpoint, post: wire.Post, target: wire.Target

@@ -1,14 +1,19 @@
+import asyncio
 import json
 import os
 import time
+from contextlib import suppress
 from unittest import mock
 
 import pytest
 
+from rig.agent import plugin, scripted
 from rig.box import Box
 from rig.messages import IMAGE, THINK, TOOL, USE, Api, assistant, header_values, request_body, result, user
 from rig.server import calls, fails, says
 from rig.web import prompt_guard
+from seamline.llm import Text
+from seamline_plugins.http.messages.conversations import Conversations
 
 AGENT = "seamline/agent"
 
@@ -156,6 +161,30 @@ def test_a_caller_that_disconnects_cancels_the_turn_and_frees_its_place(served, 
         time.sleep(0.02)
     assert later.json()["content"][0]["text"] == "Next."
     assert served.until(f"sessions/{response.headers['seamline-session']}")[-1]["data"]["outcome"] == "aborted"
+
+
+async def test_a_second_try_waits_for_the_cancelled_turn_and_continues_its_session():
+    made, is_open, may_end = [], asyncio.Event(), asyncio.Event()
+
+    async def turn(is_first):
+        async with made[0].open([b"key"], lambda event: None) as session:
+            if is_first:
+                await session.begin_turn([Text("go")], {})
+                is_open.set()
+                with suppress(asyncio.CancelledError):
+                    await may_end.wait()
+                await may_end.wait()  # As while a command is being stopped.
+                await session.end_turn("completed")
+                made[0].remember(b"key", session)
+            return session.id
+
+    async with scripted(plugins=[plugin(lambda ctx: made.append(Conversations(ctx, 9)), "sessions")])[0]:
+        first = asyncio.create_task(turn(True))
+        await is_open.wait()
+        first.cancel()
+        second = asyncio.create_task(turn(False))
+        asyncio.get_running_loop().call_soon(may_end.set)
+        assert await first == await second
 
 
 def test_an_answer_is_held_to_the_callers_schema(served, model):
