@@ -48,7 +48,7 @@ def visit(login, more=""):
 
 async def test_a_login_in_a_browser_gives_a_bearer_token(box, model, oauth, lab):
     assert "seamline auth login lab" in (await failure(**lab)).message
-    shown = "".join(visit(box.start("auth", "login", "lab", "--patch", lab["patch"])))
+    shown = "".join(visit(box.fork("auth", "login", "lab", "--patch", lab["patch"])))
     shown += box.run("auth", "status", "lab", "--patch", lab["patch"]).stdout
     await run(**lab)
     [issued] = oauth.issued
@@ -57,13 +57,13 @@ async def test_a_login_in_a_browser_gives_a_bearer_token(box, model, oauth, lab)
 
 
 def test_a_login_that_is_denied_stores_nothing(box, lab):
-    _, errors = visit(box.start("auth", "login", "lab", "--patch", lab["patch"]), "&deny=1")
+    _, errors = visit(box.fork("auth", "login", "lab", "--patch", lab["patch"]), "&deny=1")
     assert "access_denied" in errors and not store.read()
 
 
 @pytest.mark.long
 def test_a_login_with_a_device_code_waits_for_the_user(box, oauth, lab):
-    login = box.start("auth", "login", "lab", "--device", "--patch", lab["patch"])
+    login = box.fork("auth", "login", "lab", "--device", "--patch", lab["patch"])
     code = re.search(r"/activate and enter the code (\S+)", login.stderr.readline())[1]
     assert eventually(lambda: oauth.grants) and login.poll() is None
     oauth.verdicts[code] = True
@@ -74,10 +74,12 @@ def test_a_login_with_a_device_code_waits_for_the_user(box, oauth, lab):
 def test_eight_processes_make_one_refresh(box, model, oauth, lab):
     log_in(oauth, expires_at=0)
     with store.editing():  # Held until all eight have found the token expired, and wait for the lock.
-        runs = [box.start("--patch", lab["patch"], "--model", "lab/m", "hi") for _ in range(8)]
+        runs = [box.fork("--patch", lab["patch"], "--model", "lab/m", "hi") for _ in range(8)]
+        for each in runs:
+            each.stdin.close()  # A run waits for piped input.
         assert eventually(lambda: sum(b"request/sent" in log.read_bytes() for log in box.logs()) == 8, 60)
         oauth.delay = 0.5
-    assert [run.communicate(timeout=60)[0] for run in runs] == ["done\n"] * 8
+    assert [(each.wait(60), each.stdout.read()) for each in runs] == [(0, "done\n")] * 8
     assert oauth.grants == ["refresh_token"] and set(tokens_sent(model)) == {oauth.issued[1]["access_token"]}
     assert {store.read()["lab"]["oauth"]["refresh_token"]} == oauth.refresh_tokens
 

@@ -21,7 +21,7 @@ from seamline._kernel.profile.sources import SHIPPED, Change, Files, Overrides, 
 from seamline._kernel.profile.yaml_nodes import MAX_DEPTH, Node, Origin, Problems, node_of, parse
 from seamline._util import variables
 from seamline._util.adhoc import ADHOC_ROUTE, qualify_adhoc
-from seamline._util.secrets import Secrets
+from seamline._util.secrets import Secrets, is_secret_setting, mask_in_url, mask_setting
 
 StrPath = str | os.PathLike[str]
 BASE = SHIPPED / "base.yaml"
@@ -102,17 +102,18 @@ class Flags(NamedTuple):
         return self._replace(patch=[*self.patches(), profile], set=[*self._set_items(), *added])
 
     def to_arguments(self, uses_project: bool, row: Row) -> list[str]:
-        """Return the profile flags with which another command composes `row` as these flags do."""
+        """Return the profile flags with which another command composes `row` as these flags do, with secrets masked."""
 
         def locate(name: str) -> str:  # A program's folder may not be the folder of the user's terminal.
             return str(Path(self.folder or os.getcwd(), name)) if self.embedded and is_path(name) else name
 
         words = [] if self.profile == "headless" else ["--profile", locate(os.fspath(self.profile))]
         words += [word for patch in self.patches() for word in ("--patch", locate(patch))]
-        for item in self._set_items():
-            if split_path(item.partition("=")[0])[:1] == [row.id]:
-                value = f"={json.dumps(self.set[item], default=str)}" if isinstance(self.set, Mapping) else ""
-                words += ["--set", item + value]
+        for path, node in self._settings(Problems()):
+            if (keys := split_path(path))[:1] == [row.id]:
+                value = _masked(node, keys)
+                is_bare = node.style == "plain" and isinstance(value, str)
+                words += ["--set", f"{path}={value if is_bare else json.dumps(value, ensure_ascii=False)}"]
         words += [word for file in _paths(self.policy) for word in ("--policy", locate(file))]
         return words if uses_project or self.embedded else [*words, "--no-project"]
 
@@ -203,6 +204,18 @@ class Flags(NamedTuple):
 
 def _paths(given: StrPath | Sequence[StrPath]) -> list[str]:
     return [os.fspath(each) for each in ([given] if isinstance(given, str | os.PathLike) else given)]
+
+
+def _masked(node: Node, keys: Sequence[str]) -> object:
+    """Return a setting as plain data. As in a dump, every header and variable counts as a secret."""
+    if isinstance(node.value, dict):
+        return {key: _masked(item, [*keys, key]) for key, item in node.value.items()}
+    if isinstance(node.value, list):
+        return [_masked(item, keys) for item in node.value]
+    if not node.value:
+        return node.value
+    is_secret = keys[-2] in ("headers", "env") or is_secret_setting(keys, node.value)
+    return mask_setting(node.value) if is_secret else mask_in_url(node.value)
 
 
 @cache

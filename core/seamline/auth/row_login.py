@@ -50,7 +50,8 @@ class Login(ABC):
         names = [*tree.registry("llm", tree.profile.root).routes, *(login.name for login in tree.logins)]
         is_clear = names.count(self.name) == 1 and not self.name.startswith("-")
         words = [self.name if is_clear else self._full_name, *(f"--scope={scope}" for scope in scopes)]
-        return self.ctx.masked(f"seamline auth login {shlex.join([*words, *tree.flags_for(self.ctx._row)])}")
+        words += tree.flags_for(self.ctx._row)
+        return f"seamline auth login {shlex.join(map(self.ctx.masked, words))}"  # Quoting could split a secret.
 
     def stored(self) -> Json | None:
         """Return what was last saved. A composition that must not depend on the user, as in `diff`, has nothing."""

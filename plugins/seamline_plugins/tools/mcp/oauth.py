@@ -8,6 +8,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import httpx2
+from filelock import FileLock, Timeout
 from mcp.client.oauth import (
     AuthorizationRequest,
     Challenge,
@@ -24,8 +25,9 @@ from mcp.client.oauth import (
     UserAuth,
 )
 
-from seamline import SeamlineError
+from seamline import SeamlineError, seamline_home
 from seamline._util import Json
+from seamline._util.fingerprint import fingerprint
 from seamline.network import make_client
 from seamline.wire import USER_AGENT
 from seamline_plugins.tools.mcp.config import ServerOAuth
@@ -41,14 +43,13 @@ class StoredLoginAuth(httpx2.Auth):
 
     def __init__(self, login: StoredLogin) -> None:
         self.login = login
-        self.store = _AuthJsonStore(login)
 
     async def async_auth_flow(self, request: httpx2.Request) -> AsyncGenerator[httpx2.Request, httpx2.Response]:
-        login = self.login
+        login, store = self.login, _AuthJsonStore(self.login)
         try:
             login.last_used = login.usable()
             login.check_host(login.login_server("token_endpoint"))
-            auth = _make_auth(login, self.store, _RunSteps(), _make_settings(login, login.login_server("issuer")))
+            auth = _make_auth(login, store, _RunSteps(), _make_settings(login, login.login_server("issuer")))
             async with aclosing(auth.async_auth_flow(request)) as flow:
                 with suppress(StopAsyncIteration):
                     request = await anext(flow)
@@ -56,6 +57,8 @@ class StoredLoginAuth(httpx2.Auth):
                         request = await flow.asend((yield request))
         except (OAuthError, SeamlineError) as error:
             raise explain_request_error(login, error) from None
+        finally:
+            store.refreshing.release()
 
 
 def has_ended(stored: Json | None) -> bool:
@@ -171,24 +174,44 @@ class _RunSteps(OAuthSteps):
 
 
 class _AuthJsonStore(InMemoryOAuthStore):
-    """Keeps the tokens in auth.json, and a login that is in progress in memory."""
+    """Keeps the tokens in auth.json, and a login that is in progress in memory.
+
+    During a refresh the SDK stores a `lock` with the tokens, which outlasts a killed process by over a minute. So the
+    process also holds a file lock, and a stored lock without the file lock is abandoned.
+    """
 
     def __init__(self, login: StoredLogin) -> None:
         super().__init__()
         self.login = login
+        self.refreshing = FileLock(seamline_home() / "locks" / fingerprint(login.name, login.url), mode=0o600)
 
     async def get(self, key: StoreKey) -> str | None:
         if key.kind != "tokens":
             return await super().get(key)
-        self._note(stored := self.login.usable())
+        if (stored := self.login.usable()) and stored.get("lock") and self._try_to_lock():
+            self.refreshing.release()
+            await asyncio.to_thread(self.login.save, stored | {"lock": None}, replacing=stored)
+            stored = self.login.usable()
+        self._note(stored)
         return None if stored is None else json.dumps(stored)
 
     async def compare_and_set(self, key: StoreKey, expected: str | None, value: str | None, ttl: int | None) -> bool:
         if key.kind != "tokens":
             return await super().compare_and_set(key, expected, value, ttl)
         old, new = (None if each is None else json.loads(each) for each in (expected, value))
+        old_lock, new_lock = (each and each.get("lock") for each in (old, new))
+        if (starts_refresh := new_lock and new_lock != old_lock) and not self._try_to_lock():
+            return False
         self._note(new)
-        return await asyncio.to_thread(self.login.save, new, replacing=old)
+        is_saved = await asyncio.to_thread(self.login.save, new, replacing=old)
+        if (starts_refresh and not is_saved) or (is_saved and not new_lock):
+            self.refreshing.release()
+        return is_saved
+
+    def _try_to_lock(self) -> bool:
+        with suppress(Timeout):
+            return not self.refreshing.is_locked and bool(self.refreshing.acquire(blocking=False))
+        return False
 
     def _note(self, stored: Json | None) -> None:
         """Mask each credential before it is first sent, since a server may repeat it."""

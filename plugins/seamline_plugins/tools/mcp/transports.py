@@ -180,6 +180,8 @@ class HttpTransport:
             return NeedsLogin(f"at {self.address} answered 403.", fix)
         if self.status in (401, 403):
             fix = "Give it a valid token in its headers."
+            if self.server.can_log_in:  # Only a server that an editor names has no login.
+                fix += " Or move it from the editor to an mcp-client row of your profile, and log in to it there."
         elif self.status == 429 or self.status >= 500:
             fix = "Try again later."
         return ServerFailure(f"at {self.address} answered {self.status}.", fix)

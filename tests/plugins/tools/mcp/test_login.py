@@ -5,6 +5,7 @@ import json
 import re
 import shlex
 import socket
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -13,7 +14,7 @@ import pytest
 from mcp.server.mcpserver import MCPServer
 from starlette.responses import RedirectResponse, Response
 
-from rig.agent import log_of, patch, play, problems, scripted, use
+from rig.agent import log_of, patch, play, plugin, problems, scripted, use
 from rig.box import eventually, parse_lines
 from rig.hosted_mcp import HostedServer
 from rig.mcp import with_servers
@@ -127,6 +128,21 @@ async def test_the_command_has_the_flags_that_lead_to_a_server_in_another_client
     assert "max_steps" not in command and "login" not in box.run(*flags, "--patch", "mock", "hi").stderr
 
 
+@pytest.mark.parametrize(
+    ("key", "given", "shown"),
+    [
+        ("headers.X-Team", "hush", "<masked>"),
+        ("headers", "{X-Team: '${TEAM:-}'}", '{"X-Team": "${TEAM:-}"}'),
+        ("oauth", """{client_id: a, client_secret: "hu'sh"}""", '{"client_id": "a", "client_secret": "<masked>"}'),
+        ("url", "https://example.com/mcp?api_key=hush", "https://example.com/mcp?api_key=<masked>"),
+    ],
+)
+def test_the_command_repeats_no_secret_of_a_flag(key, given, shown):
+    setting, servers = f"mcp-client.servers.tracker.{key}", with_servers(tracker={"url": "https://example.com/mcp"})
+    [login] = compose(Flags(patch=servers, set=f"{setting}={given}")).logins
+    assert f"{setting}={shown}" in shlex.split(login.command())
+
+
 @both_transports
 async def test_a_login_or_a_logout_counts_in_a_chat_that_is_open(box, server, caplog):
     harness, model = scripted("none", SCOPES, "done", SCOPES, "done", SCOPES, "done", **USING)
@@ -208,6 +224,14 @@ async def test_a_refresh_that_is_cancelled_is_stored_all_the_same(box, oauth, se
     assert (await use(SCOPES, **USING)).text == "read" and oauth.grants[1:] == ["refresh_token"]
 
 
+async def test_a_process_that_is_killed_in_a_refresh_keeps_nobody_waiting(box, oauth, server):
+    log_in()
+    with store.editing() as entries:  # This is what such a process leaves.
+        next(iter(entries.values()))["login"]["lock"] = {"id": "dead", "expires_at": time.time() + 3600}
+    expire_token()
+    assert (await use(SCOPES, **USING)).text == "read" and oauth.grants[1:] == ["refresh_token"]
+
+
 @both_transports
 async def test_a_revoked_login_names_the_command(box, oauth, server):
     log_in()
@@ -283,6 +307,15 @@ async def test_a_server_with_its_own_authorization_header_is_left_alone(box, ser
     await play(patch=with_servers(tracker={"url": server.url, "headers": {"authorization": "Bearer mine"}}))
     assert set(server.authorizations) == {b"Bearer mine"} and "auth login" not in caplog.text
     assert "takes a login" in box.run(*LOGIN.split()[1:], status=2).stderr
+
+
+async def test_a_server_that_an_editor_names_says_where_it_can_log_in(server):
+    seen = []
+    editor = plugin(seen.append, "mcp_sessions", "sessions")
+    harness, _ = scripted("done", patch=patch("plugins: [{name: mcp-sessions}]"), plugins=[editor])
+    async with harness, seen[0].sessions.open(stored=False) as session:
+        [found] = await seen[0].mcp_sessions.connect(session, {"tracker": {"url": server.url}})
+    assert "to an mcp-client row" in found.fix
 
 
 async def test_a_server_may_have_the_name_of_a_route(box, server):
