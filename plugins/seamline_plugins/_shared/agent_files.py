@@ -1,12 +1,16 @@
 """Recognizes the settings files and plugins of other agents, for the rows that read their hooks and MCP servers."""
 
 import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from pathlib import Path
 
-from seamline import Context, SeamlineError
-from seamline._util import Json
+from seamline import Context, SeamlineError, seamline_home
+from seamline._util import Json, logger
+from seamline._util.fingerprint import fingerprint
 
 _MANIFEST_FOLDERS = (".claude-plugin", ".codex-plugin", ".cursor-plugin")
+_ROOT_VARIABLES = ("CLAUDE_PLUGIN_ROOT", "CURSOR_PLUGIN_ROOT", "PLUGIN_ROOT", "extensionPath")
 _SETTINGS_FILES = (
     ".claude/settings*.json",
     ".codex/config.toml",
@@ -25,7 +29,29 @@ _SETTINGS_KEYS = (
 )
 
 
-def plugin_root(file: Path) -> Path | None:
+def plugin_variables(file: Path) -> dict[str, str]:
+    """Return the folder of the plugin that has this file, and the folder for its data, under each agent's names."""
+    if not (root := _plugin_root(file)):
+        return {}
+    own = seamline_home() / "plugin-data" / f"{root.name}-{fingerprint(str(root))[:8]}"
+    data = os.environ.get("CLAUDE_PLUGIN_DATA") or str(own)
+    return dict.fromkeys(_ROOT_VARIABLES, str(root)) | dict.fromkeys(("CLAUDE_PLUGIN_DATA", "PLUGIN_DATA"), data)
+
+
+def create_at_start(ctx: Context, folder: str) -> None:
+    """Create a plugin's data folder when the row starts, since composing has no side effects."""
+
+    @ctx.lifespan
+    @asynccontextmanager
+    async def create() -> AsyncIterator[None]:
+        try:
+            os.makedirs(folder, 0o700, exist_ok=True)
+        except OSError as error:
+            logger.warning("%s: cannot create %s: %s. Set CLAUDE_PLUGIN_DATA.", ctx.id, folder, error.strerror)
+        yield
+
+
+def _plugin_root(file: Path) -> Path | None:
     """Return the folder of the plugin that has this file. Only the path counts, so no new file can move the root."""
     if file.parent.name in _MANIFEST_FOLDERS or file.match("hooks/*.json"):
         return file.parent.parent

@@ -1,11 +1,13 @@
 """Reads a JSON file that a profile names, and reports each problem in it as a composition error."""
 
 import json
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from seamline import SeamlineError
+from seamline._util import Json
 from seamline.text import one_line
 
 T = TypeVar("T")
@@ -30,3 +32,11 @@ def read_json_file(file: Path, parse: Callable[[bytes], T], *, max_bytes: int) -
     except ValueError as error:
         message = f"{file}: {one_line(str(error))}."
     raise SeamlineError("BAD_PLUGIN", message)
+
+
+def reject_duplicate_keys(pairs: list[tuple[str, Any]]) -> Json:
+    """Build a JSON object. A repeated key is an error if a whole list or object would be lost."""
+    uses = Counter(key for key, value in pairs if isinstance(value, list | dict))
+    if repeated := [key for key, count in uses.items() if count > 1]:
+        raise ValueError(f'"{repeated[0]}" appears twice in one object. Keep one of the two')
+    return dict(pairs)

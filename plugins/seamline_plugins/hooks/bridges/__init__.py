@@ -10,7 +10,7 @@ from string import Template
 
 from seamline import Context
 from seamline._util.shell_lines import script_files
-from seamline_plugins._shared.agent_files import original_path
+from seamline_plugins._shared.agent_files import create_at_start, original_path
 from seamline_plugins.hooks.bridges.calls import CallHooks
 from seamline_plugins.hooks.bridges.config import Config, Dialect
 from seamline_plugins.hooks.bridges.file import read_hooks
@@ -27,6 +27,8 @@ def install(ctx: Context, config: Config, dialect: Dialect) -> None:
     for warning in warnings:
         ctx.warn_if(partial(str, warning))
     env = dialect.environment(original_path(ctx, config.file), ctx.cwd)
+    if data := env.get("CLAUDE_PLUGIN_DATA"):
+        create_at_start(ctx, data)
     scripts = (script for hook in hooks for script in script_files(hook.command_line(env)))
     ctx.add_sources(Template(script).safe_substitute(env, HOME="~") for script in scripts)
     runner = HookRunner(ctx, config, dialect, hooks)

@@ -13,7 +13,7 @@ from seamline._util import Json
 from seamline.llm import ToolResult
 from seamline.sessions import Session
 from seamline.text import one_line
-from seamline_plugins._shared.agent_files import plugin_root
+from seamline_plugins._shared.agent_files import plugin_variables
 
 GUARD_EVENTS = ("PreToolUse", "PermissionRequest")
 TOOL_EVENTS = (*GUARD_EVENTS, "PostToolUse", "PostToolUseFailure")
@@ -115,6 +115,6 @@ class Dialect(NamedTuple):
     max_continuations: float  # How many times in a turn Stop hooks may send the model back to work.
 
 
-def plugin_env(file: Path, *names: str) -> dict[str, str]:
-    """Return variables that hold the root folder of an agent's plugin, if `file` belongs to a plugin."""
-    return dict.fromkeys(names, str(root)) if (root := plugin_root(file)) else {}
+def plugin_env(file: Path, *prefixes: str) -> dict[str, str]:
+    """Return the variables of an agent's plugin whose names start so, if `file` belongs to a plugin."""
+    return {name: value for name, value in plugin_variables(file).items() if name.startswith(prefixes)}

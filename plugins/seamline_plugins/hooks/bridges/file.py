@@ -4,7 +4,6 @@ import difflib
 import json
 import re
 import tomllib
-from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -15,7 +14,7 @@ from seamline import Context, SeamlineError
 from seamline._util import Json
 from seamline.text import one_line
 from seamline_plugins._shared.agent_files import is_manifest, is_settings, manifest_parts, original_path
-from seamline_plugins._shared.json_file import read_json_file
+from seamline_plugins._shared.json_file import read_json_file, reject_duplicate_keys
 from seamline_plugins.hooks.bridges.config import EVENTS, GUARD_EVENTS, TOOL_EVENTS, Config, Dialect, Hook
 
 MAX_BYTES = 4 << 20
@@ -49,11 +48,14 @@ class _File(BaseModel, defer_build=True):
 def read_hooks(config: Config, dialect: Dialect, ctx: Context) -> tuple[list[Hook], list[str]]:
     """Return the hooks that can run, and a warning for each kind of hook that cannot."""
     hooks, warnings, row, content = [], [], ctx.id, _load(ctx, config.file)
-    if not content.hooks:
+    has_hooks = any(group.hooks for groups in content.hooks.values() for group in groups)
+    if not has_hooks:
         warnings.append(f"{config.file} has no hooks, so this row does nothing.")
     if isinstance(content.permissions, dict) and content.permissions.get("deny") and "permissions" not in config.skip:
         fix = f'Write them in approvals.deny, and add "permissions" to {row}.skip.'
-        raise _error(f"{config.file} has rules in permissions.deny, which Seamline does not enforce. {fix}")
+        warnings.append(f"{config.file} has rules in permissions.deny, which Seamline does not enforce. {fix}")
+        if has_hooks:  # With its hooks running, the file would seem to be in force as a whole.
+            raise _error(warnings[-1])
     for event, groups in content.hooks.items():
         for matcher, handler in ((group.matcher, handler) for group in groups for handler in group.hooks):
             if event in config.skip or handler.type in config.skip:
@@ -153,19 +155,11 @@ def _validate(file: Path, settings: object) -> _File:
 
 def _parse(file: Path, content: bytes) -> Any:
     if file.suffix.lower() != ".toml":
-        return json.loads(content, object_pairs_hook=_reject_duplicate_keys)
+        return json.loads(content, object_pairs_hook=reject_duplicate_keys)
     settings = tomllib.loads(content.decode("utf-8-sig"))
     if isinstance(settings.get("hooks"), dict):
         settings["hooks"].pop("state", None)  # Codex records here which hooks its user trusts.
     return settings
-
-
-def _reject_duplicate_keys(pairs: list[tuple[str, Any]]) -> Json:
-    """Build a JSON object. A repeated key is an error if a second list of hooks would replace the first."""
-    uses = Counter(key for key, value in pairs if isinstance(value, list | dict))
-    if repeated := [key for key, count in uses.items() if count > 1]:
-        raise ValueError(f'"{repeated[0]}" appears twice in one object. Keep one of the two')
-    return dict(pairs)
 
 
 def _error(message: str) -> SeamlineError:

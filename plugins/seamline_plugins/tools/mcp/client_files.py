@@ -5,17 +5,17 @@ import json
 import re
 import shlex
 import tomllib
-from collections import Counter
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from seamline import Context
 from seamline._util import Json
 from seamline_plugins._shared.agent_files import is_manifest, is_settings, manifest_parts, original_path
-from seamline_plugins._shared.json_file import read_json_file
+from seamline_plugins._shared.json_file import read_json_file, reject_duplicate_keys
 
 MAX_BYTES = 64 << 20  # Claude Code keeps its history in the same file.
 _WRAPPERS = ("mcpServers", "servers", "mcp_servers", "context_servers", "mcp.servers")
+_EDITOR_SETTINGS = (".vscode/settings.json", "User/settings.json", "*zed/settings.json")
 _TYPES = (None, "stdio", "local", "remote", "sse", "http", "streamable-http", "streamableHttp", "streamable_http")
 _KEYS = ("command", "args", "env", "envFile", "cwd", "url", "headers", "transport", "disabled", "include", "exclude")
 _KEY_ALIASES = {
@@ -62,7 +62,7 @@ def _parse(content: bytes, path: Path) -> Json:
     if path.suffix.lower() == ".toml":
         return tomllib.loads(text)
     text = strip_comments(text).rstrip() or "{}"  # Editors create the file empty.
-    document = json.loads(text, object_pairs_hook=_reject_duplicate_keys, parse_int=str, parse_float=str)
+    document = json.loads(text, object_pairs_hook=reject_duplicate_keys, parse_int=str, parse_float=str)
     if not isinstance(document, dict):
         raise _no_servers()
     return document
@@ -76,20 +76,14 @@ def strip_comments(text: str) -> str:
     return text
 
 
-def _reject_duplicate_keys(pairs: list[tuple[str, Any]]) -> Json:
-    if len(entries := dict(pairs)) < len(pairs):
-        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
-        raise ValueError(f'the key "{key}" appears twice in one object. Keep one of the two')
-    return entries
-
-
 def _find_entries(document: Json, path: Path, workspace: str) -> Json:
     """Find the servers in any client's layout. Claude Code also keeps servers for each project."""
     if entries := _unwrapped_entries(document):
         return entries
     found = [document[key] for key in _WRAPPERS if document.get(key) not in (None, [])]
     if isinstance(section := document.get("mcp"), dict):
-        found += filter(None, [_unwrapped_entries(section) or section.get("servers")])
+        is_of_opencode = any(isinstance(each, dict) and _is_server(each) for each in section.values())
+        found += filter(None, [section if is_of_opencode else section.get("servers")])
     if isinstance(projects := document.get("projects"), dict):
         own = projects.get(workspace)
         found.append((isinstance(own, dict) and own.get("mcpServers")) or {})
@@ -97,7 +91,8 @@ def _find_entries(document: Json, path: Path, workspace: str) -> Json:
         raise _no_servers()
     if not (found or document.keys() & _WRAPPERS):
         keys = [key[:100].lower() for key in document]
-        if difflib.get_close_matches("mcpservers", keys, cutoff=0.8) or not is_settings(path, document):
+        may_have_none = is_settings(path, document) or any(map(path.match, _EDITOR_SETTINGS))
+        if difflib.get_close_matches("mcpservers", keys, cutoff=0.8) or not may_have_none:
             raise _no_servers()
     return {name: entry for each in found for name, entry in each.items()}
 
@@ -139,7 +134,10 @@ def normalise_entry(entry: object) -> Json:
     """Translate an entry to Seamline's keys. Keys for other clients, such as tool approvals, are ignored."""
     if not isinstance(entry, dict):
         raise ValueError('it must be an object, such as {"command": "..."}')
-    given: Json = {key: value for key, value in entry.items() if value not in (None, "", [], {})}
+    match entry.get("command"):
+        case {"path": program, **rest}:  # Zed's older form, with `args` and `env` inside.
+            entry = entry | rest | {"command": program}
+    given: Json = {str(key): value for key, value in entry.items() if value not in (None, "", [], {})}
     renamed = {_KEY_ALIASES.get(key, key): value for key, value in given.items()}
     kind = renamed.pop("transport", None) or renamed.get("type")
     if "url" in renamed and kind and kind != "remote":
@@ -156,24 +154,32 @@ def normalise_entry(entry: object) -> Json:
         renamed["headers"] = headers | own if isinstance(own := renamed.get("headers", {}), dict) else own
     if isinstance(env := renamed.get("env"), dict):
         renamed["env"] = {name: value for name, value in env.items() if value is not None}
-    login = _login_settings(renamed.get("oauth") or renamed.get("auth")) if "url" in renamed else {}
-    return {key: value for key, value in renamed.items() if key in _KEYS} | ({"oauth": login} if login else {})
+    ours = {"oauth": _login_settings(renamed)} if "url" in renamed else {"env_vars": _passed_variables(renamed)}
+    return {key: renamed[key] for key in renamed if key in _KEYS} | {key: ours[key] for key in ours if ours[key]}
 
 
-def _login_settings(theirs: object) -> Json:
+def _login_settings(entry: Json) -> Json:
     """Translate the OAuth client of an entry. The endpoints that some files also have are found by discovery."""
-    if not isinstance(theirs, dict):
-        return {}
-    scopes, redirect = theirs.get("scopes") or theirs.get("scope"), str(theirs.get("redirectUri"))
+    theirs = found if isinstance(found := entry.get("oauth") or entry.get("auth"), dict) else {}
+    scopes = theirs.get("scopes") or theirs.get("scope") or entry.get("scopes")
+    redirect = str(theirs.get("redirectUri"))
+    redirect = redirect if re.match(r"http://(localhost|127\.0\.0\.1):[1-9]\d{0,4}/", redirect) else ""
     if port := theirs.get("callbackPort"):  # Claude Code's clients are registered with this form.
         redirect = f"http://localhost:{port}/callback"
     ours = {
-        "client_id": theirs.get("clientId") or theirs.get("CLIENT_ID"),
+        "client_id": theirs.get("clientId") or theirs.get("client_id") or theirs.get("CLIENT_ID"),
         "client_secret": theirs.get("clientSecret") or theirs.get("CLIENT_SECRET"),
         "scopes": scopes.split() if isinstance(scopes, str) else scopes,
-        "redirect_uri": re.match(r"http://(localhost|127\.0\.0\.1):[1-9]\d{0,4}/", redirect) and redirect,
+        "resource": entry.get("oauth_resource"),
+        "redirect_uri": redirect,
     }
     return {key: value for key, value in ours.items() if value}
+
+
+def _passed_variables(entry: Json) -> Json:
+    """Codex lists the variables that a program gets if they are set."""
+    names = entry.get("env_vars")
+    return {name: f"${{{name}:-}}" for name in names if isinstance(name, str)} if isinstance(names, list) else {}
 
 
 def _headers_from_variables(entry: Json) -> Json:

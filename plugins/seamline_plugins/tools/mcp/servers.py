@@ -10,13 +10,12 @@ from typing import Any, NamedTuple
 
 from seamline import Context, SeamlineError, expand_variables
 from seamline._util import Json, variables
-from seamline_plugins._shared.agent_files import plugin_root
+from seamline_plugins._shared.agent_files import create_at_start, plugin_variables
 from seamline_plugins.tools.mcp.client_files import ClientFile, normalise_entry, read_client_file
 from seamline_plugins.tools.mcp.config import Config, Server, format_error
 from seamline_plugins.tools.mcp.env_file import read_env_file
 
 _MAPPINGS = ("env", "headers", "oauth")  # A profile adds to these, and replaces other keys.
-_PLUGIN_ROOTS = ("CLAUDE_PLUGIN_ROOT", "CURSOR_PLUGIN_ROOT", "PLUGIN_ROOT", "extensionPath")
 _WORKSPACES = ("workspaceFolder", "workspaceRoot", "workspacePath", "CLAUDE_PROJECT_DIR")
 _GEMINI_FILES = (".gemini/*.json", "gemini-extension.json")
 _VARIABLE = r"\$\$\{|\$\{(?:env:)?(?P<name>[^${}]{1,200}?)(?::-[^{}]{0,4096})?\}"
@@ -46,7 +45,7 @@ def load_servers(config: Config, ctx: Context) -> Servers:
             if overrides.get("disabled", entry.get("disabled")) is not True:
                 entry = _with_usual_variables(entry, file.path)
                 ctx.hide_variables(_credential_variables(entry))
-                entry = _with_client_values(_without_overridden(overrides, entry), file, ctx.cwd)
+                entry = _with_client_values(_without_overridden(overrides, entry), file, ctx)
                 written[name] = _as_written(entry, overrides)
                 servers[name] = Server.from_settings(_merged(_expand(ctx, entry, overrides), overrides))
         except ValueError as error:
@@ -115,22 +114,25 @@ def _with_usual_variables(entry: Json, file: Path) -> Json:
     return {key: _map_strings(value, partial(rewrite, key)) for key, value in entry.items()}
 
 
-def _with_client_values(entry: Json, file: ClientFile, workspace: str) -> Json:
+def _with_client_values(entry: Json, file: ClientFile, ctx: Context) -> Json:
     """Fill in the variables that clients define, and write the others as a profile does."""
-    root = plugin_root(file.path)
+    workspace, of_plugin = ctx.cwd, plugin_variables(file.path)
     known = file.defaults | dict.fromkeys(_WORKSPACES, workspace) | dict.fromkeys(("pathSeparator", "/"), "/")
     known |= {"workspaceFolderBasename": os.path.basename(workspace), "userHome": os.path.expanduser("~")}
-    known |= dict.fromkeys(_PLUGIN_ROOTS, str(root)) if root else {}
+    known |= of_plugin
 
     def fill(text: str) -> str:
         text = _substitute(text, known)
         if asked := re.search(r"(?<!\$)\$\{(input:|user_config\.)[^}]{0,100}\}", text):
             raise ValueError(f"{asked[0]} is a value that another client asks for")
+        if read := re.search(r"\{file:[^}]{1,1000}\}", text):
+            raise ValueError(f"{read[0]} is a value that OpenCode reads from a file")
         return text.replace("${env:", "${")
 
-    is_of_plugin = root and "${CLAUDE_PLUGIN_ROOT" in str(entry) and "command" in entry
-    if is_of_plugin and isinstance(env := entry.get("env", {}), dict):  # A plugin's scripts read the variable too.
-        entry = entry | {"env": {"CLAUDE_PLUGIN_ROOT": "${CLAUDE_PLUGIN_ROOT}"} | env}
+    is_of_plugin = of_plugin and re.search(r"\$\{(CLAUDE_)?PLUGIN_", str(entry)) and "command" in entry
+    if is_of_plugin and isinstance(env := entry.get("env", {}), dict):  # A plugin's scripts read the variables too.
+        entry = entry | {"env": {name: f"${{{name}}}" for name in ("CLAUDE_PLUGIN_ROOT", "CLAUDE_PLUGIN_DATA")} | env}
+        create_at_start(ctx, of_plugin["CLAUDE_PLUGIN_DATA"])
     filled: Json = _map_strings(entry, fill)
     return filled
 
@@ -145,6 +147,7 @@ def _expand(ctx: Context, entry: Json, overrides: Json) -> Json:
     if "args" in entry and isinstance(env, dict):  # A program such as mcp-remote expands the variables of its `env`.
         entry["args"] = _map_strings(entry["args"], partial(_keep_unset, {*env, *overrides.get("env", ())}))
     expanded: Json = _map_strings(entry, expand_variables)
+    values |= {name: value for name, value in expanded.pop("env_vars", {}).items() if value}
     if values and "command" in entry | overrides and isinstance(env, dict):
         expanded["env"] = values | expanded.get("env", {})
     return expanded

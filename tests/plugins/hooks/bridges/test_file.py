@@ -43,9 +43,13 @@ def test_a_matcher_with_our_name_for_a_tool_is_reported():
     assert '"bash", which hooks know as "Bash"' in warning
 
 
-def test_deny_rules_that_would_not_hold_stop_the_run():
+@pytest.mark.parametrize("no_hooks", [{}, {"hooks": {}}, {"hooks": {"Stop": []}}])
+def test_deny_rules_stop_the_run_only_beside_hooks(no_hooks):
+    rules = {"permissions": {"deny": ["Read(.env)"]}}
+    _, [empty, unenforced] = read(json.dumps(rules | no_hooks))
+    assert "has no hooks" in empty and "Write them in approvals.deny" in unenforced
     with pytest.raises(SeamlineError, match=r"Write them in approvals\.deny"):
-        read(b'{"hooks": {}, "permissions": {"deny": ["Read(.env)"]}}')
+        read(json.dumps(rules | json.loads(CLEAN)))
 
 
 @pytest.mark.parametrize(
@@ -138,11 +142,12 @@ def test_other_hooks_that_cannot_be_run_are_reported(hooks):
 
 
 @long
-async def test_a_plugins_hooks_find_its_folder(hooks):
+async def test_a_plugins_hooks_find_its_folders(hooks, box):
     Path("kit/hooks").mkdir(parents=True)
-    file = hooks.file({"PreToolUse": 'touch "$CLAUDE_PLUGIN_ROOT/found"'}, "kit/hooks/hooks.json")
+    command = 'touch "$CLAUDE_PLUGIN_ROOT/found" "${CLAUDE_PLUGIN_DATA:?}/kept"'
+    file = hooks.file({"PreToolUse": command}, "kit/hooks/hooks.json")
     await use(calls("glob", pattern="*"), **hooks(config={"file": file}))
-    assert Path("kit/found").exists()
+    assert Path("kit/found").exists() and list(box.home.glob(".seamline/plugin-data/kit-*/kept"))
 
 
 @long

@@ -24,7 +24,7 @@ ROW = "plugins: [{name: mcp-client, config: {file: servers.json}}]"
 def read(box, content, warnings=None, name="servers.json", **own):
     file = box.write(name, content if isinstance(content, bytes) else json.dumps(content).encode())
     ctx = SimpleNamespace(id="mcp", cwd="/project", hide_variables=list, warn_if=lambda said: warnings.append(said()))
-    vars(ctx).update(_original_path=Path, _add_input=Path, secrets=Secrets())
+    vars(ctx).update(_original_path=Path, _add_input=Path, secrets=Secrets(), lifespan=id)
     return load_servers(Config(file=file, servers=own), ctx)
 
 
@@ -108,6 +108,8 @@ def test_taking_out_comments_leaves_json_as_it_is(value):
         ({"command": "x", "args": "-y"}, "args: Input should be a valid list"),
         ({"command": "${NOPE}"}, "NOPE is not set"),
         ({"command": "x", "env": {"K": "${input:key}"}}, "another client asks for"),
+        ({"url": "http://h", "headers": {"Authorization": "Bearer {file:~/key}"}}, "OpenCode reads from a file"),
+        ({"url": "http://h", "oauth": {"callbackPort": "n/a"}}, "oauth.redirect_uri"),
         ({"url": "ws://localhost"}, "must be a URL"),
     ],
 )
@@ -148,7 +150,9 @@ VALUES = st.recursive(
     lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.text(max_size=2), inner, max_size=2),
     max_leaves=4,
 )
-NAMES = "command args env url headers type transport disabled includeTools envFile oauth env_http_headers"
+NAMES = (
+    "command args env url headers type transport disabled includeTools envFile oauth env_http_headers env_vars scopes"
+)
 KEYS = st.sampled_from(NAMES.split())
 
 
@@ -177,6 +181,11 @@ RUN = {"command": "x", "args": ["-y", "a b"]}
         (".mcp.json", {"a": {"command": "x -y 'a b'"}}),
         ("settings.json", {"mcp.servers": {"a": RUN}}),
         ("settings.json", {"context_servers": {"a": RUN | {"env": {"UNSET": None}}}}),
+        ("settings.json", {"context_servers": {"a": {"command": {"path": "x", "args": RUN["args"], "env": None}}}}),
+        (
+            "settings.json",
+            b'{"zoom": 1, "zoom": 2, "mcp": {"inputs": [], "servers": %b}}' % json.dumps({"a": RUN}).encode(),
+        ),
         ("opencode.json", {"mcp": {"a": {"type": "local", "command": ["x", "-y", "a b"]}, "b": {"enabled": False}}}),
         ("config.toml", b'model = "m"\n[mcp_servers.a]\ncommand = "x"\nargs = ["-y", "a b"]'),
         ("kit/.claude-plugin/plugin.json", {"name": "kit", "mcpServers": {"a": RUN}}),
@@ -192,6 +201,8 @@ def test_each_clients_layout_gives_the_same_server(box, name, content):
         ("a.json", b" \n"),
         ("a.json", {"inputs": []}),
         ("a.json", {"mcpServers": None}),
+        (".zed/settings.json", {"tab_size": 2}),
+        (".vscode/settings.json", {"editor.tabSize": 2}),
         (".gemini/settings.json", {"checkpointing": {"enabled": True}}),
         ("a.json", {"statusLine": {"type": "command", "command": "x"}}),
     ],
@@ -230,6 +241,17 @@ def test_each_clients_way_to_name_a_variable(box, monkeypatch, name, content):
     assert list(settings(box, content, name=name)["headers"].values()) == ["Bearer t0ken"]
 
 
+def test_codex_passes_on_the_listed_variables_that_are_set(box, monkeypatch):
+    monkeypatch.setenv("A", "1")
+    content = b'[mcp_servers.a]\ncommand = "x"\nenv_vars = ["A", "UNSET"]\nenv = {B = "2"}'
+    assert settings(box, content, name="c.toml") == {"command": "x", "env": {"A": "1", "B": "2"}}
+
+
+def test_one_odd_entry_of_opencode_does_not_hide_the_others(box):
+    servers = read(box, {"mcp": {"a": RUN, "b": {"timeout": 5}}}, warnings := [], "opencode.json")
+    assert list(servers) == ["a"] and 'the server "b"' in warnings[0]
+
+
 def test_a_variable_that_the_program_expands_itself_is_left_to_it(box):
     entry = {"command": "mcp-remote", "args": ["Key:${KEY}", "$HOME"], "env": {"KEY": "k"}}
     assert settings(box, {"a": entry}) == entry
@@ -242,11 +264,21 @@ def test_a_value_that_a_client_asks_for_has_its_default(box):
 
 
 @pytest.mark.parametrize("name", [".mcp.json", "mcp.json", ".claude-plugin/mcp.json", "gemini-extension.json"])
-def test_a_plugins_server_knows_the_plugins_folder(box, name):
+def test_a_plugins_server_knows_the_plugins_folders(box, monkeypatch, name):
+    monkeypatch.setenv("CLAUDE_PLUGIN_DATA", "/data")
     entry = {"command": "${CLAUDE_PLUGIN_ROOT}/run", "args": ["${extensionPath}"], "cwd": "${CLAUDE_PLUGIN_ROOT:-.}"}
     root = str(box.work / "k${it}")
-    expected = {"command": f"{root}/run", "args": [root], "cwd": root, "env": {"CLAUDE_PLUGIN_ROOT": root}}
+    env = {"CLAUDE_PLUGIN_ROOT": root, "CLAUDE_PLUGIN_DATA": "/data"}
+    expected = {"command": f"{root}/run", "args": [root], "cwd": root, "env": env}
     assert settings(box, {"mcpServers": {"a": entry}}, name=f"{root}/{name}") == expected
+
+
+async def test_a_plugins_data_folder_is_made_when_its_server_starts(box):
+    box.write("kit/.mcp.json", json.dumps({"odd": fake_server(cwd="${CLAUDE_PLUGIN_DATA}")}))
+    row, folders = patch(ROW.replace("servers.json", "kit/.mcp.json")), box.home / ".seamline/plugin-data"
+    assert not dump_config(as_json=True, patch=[row])["warnings"] and not folders.exists()
+    env = json.loads((await use(calls("odd__env"), patch=row, approve="all")).text)
+    assert [Path(env["CLAUDE_PLUGIN_DATA"])] == list(folders.glob("kit-*"))
 
 
 def test_a_manifest_brings_its_usual_and_named_files(box):
@@ -261,6 +293,7 @@ def test_a_manifest_brings_its_usual_and_named_files(box):
     [
         {"oauth": {"clientId": "id", "scopes": "a b", "callbackPort": 3118}},
         {"oauth": {"clientId": "id", "scope": "a b", "redirectUri": "http://localhost:3118/callback", "enabled": True}},
+        {"oauth": {"client_id": "id", "callbackPort": 3118}, "scopes": ["a", "b"]},
         {"auth": {"CLIENT_ID": "id", "scopes": ["a", "b"], "callbackPort": 3118}},
     ],
 )
