@@ -76,19 +76,11 @@ plugins:
         zhipu:
           base_url: https://open.bigmodel.cn/api/paas/v4
           api_key_env: ZHIPUAI_API_KEY
-          compat:
-            reasoning_field: reasoning_content
-            thinking: thinking
-            lacks: [parallel_tools]
-            overflow: [prompt exceeds max length]
+          compat: {reasoning_field: reasoning_content, thinking: thinking, lacks: [parallel_tools]}
         zai: # Zhipu outside China.
           base_url: https://api.z.ai/api/paas/v4
           api_key_env: ZAI_API_KEY
-          compat:
-            reasoning_field: reasoning_content
-            thinking: thinking
-            lacks: [parallel_tools]
-            overflow: [prompt exceeds max length]
+          compat: {reasoning_field: reasoning_content, thinking: thinking, lacks: [parallel_tools]}
         qianfan:
           base_url: https://qianfan.baidubce.com/v2
           api_key_env: QIANFAN_API_KEY

@@ -19,11 +19,14 @@ from seamline.text import from_json, one_line, to_json
 _QUOTA = (
     r"insufficient.(quota|balance|credits|funds)|exceeded.(your )?current.quota|arrearage"
     r"|billing.(hard.limit|not.active)|budget.(has been )?exceeded|credit.balance|api usage limits"
+    r"|used all available credits|余额不足|account_overdue"  # xAI, Zhipu and Qianfan.
 )
 _OVERFLOW = (
     r"context.(length|window|size|limit)|exceed_context|range of input length|(prompt|input) (is )?too long"
     r"|reduce the length|too large for model|exceeded model token limit|maximum (prompt|model) length"
     r"|input token count.{0,40}exceeds|too many (total text bytes|input tokens)"
+    r"|prompt exceeds max length|more than max tokens allowed"  # Zhipu
+    r"|(tokens|characters)_too_long|`max_new_tokens` must be <="  # Qianfan, and then Together.
 )
 _BAD_CALL = (
     r"tool_use_failed|output_parse_failed|failed to call a function|tool call validation failed"  # Groq

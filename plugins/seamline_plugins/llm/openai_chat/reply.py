@@ -55,11 +55,13 @@ class ReplyReader(Reader):
         return chunks
 
     def end(self) -> list[Chunk]:
-        if self.reason == "content_filter":
+        if self.reason in ("content_filter", "sensitive"):
             raise LlmError("CONTENT_FILTER", "the server's content filter stopped the reply.")
         if (self.reason or "").lower().endswith("malformed_function_call"):  # Gemini, also behind a gateway.
             raise LlmError("BAD_CALL", f'the reply ended with the reason "{self.reason}".')
-        if self.reason in ("error", "abort", "insufficient_system_resource"):
+        if self.reason == "model_context_window_exceeded":
+            raise LlmError("CONTEXT_OVERFLOW", "the reply filled the model's context window.")
+        if self.reason in ("error", "abort", "insufficient_system_resource", "network_error"):
             raise LlmError("SERVER", f'the server gave up on the reply, with the reason "{self.reason}".')
         if not (self.reason or (self.done and self.has_content)):
             raise self.unfinished()
