@@ -7,9 +7,7 @@ _GEMINI_IMAGES = {"formats": ["png", "jpeg", "webp"], "many": None, "bytes": 7_0
 _PLAIN_IMAGES = {"formats": ["png", "jpeg"], "many": None}
 _TOOLS_OR_THINKING = {"compat": {"thinking_with_tools": False}}  # Over Chat Completions, from GPT-5.4 on.
 _NO_SEARCH = {"compat": {"web_search": False}}
-_OLD_GEMINI = dict.fromkeys(
-    ["gemini-1.*", "gemini-2.*", "gemma*"], _NO_SEARCH
-)  # They cannot search beside other tools.
+_OLD_GEMINI = dict.fromkeys(["gemini-1.*", "gemini-2.*", "gemma*"], _NO_SEARCH)  # Not beside other tools.
 
 # Catalog entries for every id that matches, whether or not the sources have the model.
 PATTERNS = {

@@ -297,3 +297,18 @@ def test_an_alias_has_the_facts_of_the_model_that_it_stands_for():
     llm = llm_of()
     assert "minimal" not in llm.model("google", "gemini-flash-latest").levels
     assert llm.model("mistral", "mistral-large-latest").cost == llm.model("mistral", "mistral-large-4").cost
+
+
+@pytest.mark.parametrize(
+    ("routes", "name", "advice"),
+    [
+        ([], "bedrock/x", "add --patch bedrock"),
+        ([], "litellm-cohere/x", "add --patch litellm-sdk"),
+        (["litellm-cohere", "litellm-cerebras"], "litellm-sdk/cohere/x", 'no route. Did you mean "litellm-cohere"'),
+        (["litellm-cohere"], "litellm-coher/x", 'either. Did you mean "litellm-cohere"'),
+    ],
+)
+def test_a_patch_is_advised_only_if_its_routes_are_missing(routes, name, advice):
+    llm = llm_of(set=[f"openai-chat.routes.{route}.base_url=http://localhost:1/v1" for route in routes])
+    with pytest.raises(SeamlineError, match=advice):
+        llm.resolve(name)

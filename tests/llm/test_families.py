@@ -15,6 +15,7 @@ from seamline.llm.families import nearest_relative
 
 KNOWN = """
     claude-3-5-sonnet-20241022 claude-sonnet-4-5 claude-opus-4-5 claude-opus-5 claude-opus-5-6 claude-haiku-4-5
+    gpt-35-turbo gpt-4.1
     gpt-4o gpt-4o-2024-05-13 gpt-4o-2024-11-20 gpt-5.4-mini gpt-5.6 gpt-6.3-astra gpt-oss-120b o3 o4-mini
     gemini-flash-latest gemini-3.8-flash gemini-3.5-flash-lite gemini-3.1-pro-preview gemma-4-31b-it
     grok-4.20 grok-4.7 qwen3.8-max qwen-plus deepseek.v3.2 us.amazon.nova-2-lite-v1:0 eu.amazon.nova-2-lite-v1:0
@@ -41,6 +42,8 @@ ARN = "arn:aws:bedrock:us-east-1:123456789012"
         ("gpt-5.6-prod", "gpt-5.6"),
         ("gpt-4o-2024-08-06", "gpt-4o-2024-05-13"),
         ("gpt-oss-20b", None),
+        ("gpt-41", "gpt-4.1"),
+        ("gpt56-prod", "gpt-5.6"),
         ("my-gpt-7", None),
         ("o5-mini", "o4-mini"),
         ("gemini-4-flash-lite-preview-06-2027", "gemini-3.5-flash-lite"),
@@ -115,10 +118,17 @@ def test_a_newer_model_has_its_relatives_facts_but_no_price(name):
     llm = llm_of(patch=["vertex", "bedrock"])
     model = llm.model(*name.split("/", 1))
     relative = llm.model(*model.inherited["max_tokens"].split("/", 1))
-    for field in ("context_window", "max_tokens", "inputs", "thinking"):
+    for field in ("context_window", "max_tokens", "thinking"):
         assert getattr(model, field) == getattr(relative, field) is not None
     assert model.compat.items() >= relative.compat.items()
     assert relative.cost and not relative.inherited and (model.cost, model.name) == (None, None)
+
+
+@pytest.mark.parametrize("name", ["zai/glm-4.6v", "deepseek/deepseek-v19-pro", "mistral/mistral-large-3001"])
+def test_a_newer_model_may_see_and_think_though_its_relative_cannot(name):
+    llm = llm_of()
+    offered = llm.capabilities(*name.split("/"))
+    assert llm.model(*name.split("/")).inherited and offered.images and "high" in offered.thinking
 
 
 def test_no_shipped_model_inherits_and_an_arn_is_the_model_that_it_names():
@@ -130,7 +140,7 @@ def test_no_shipped_model_inherits_and_an_arn_is_the_model_that_it_names():
 
 def test_a_gateway_gets_the_makers_limits_and_keeps_its_own_dialect():
     model = llm_of().model("openrouter", "anthropic/claude-opus-19.1")
-    assert model.inherited.keys() == {"context_window", "max_tokens", "inputs"}
+    assert model.inherited.keys() == {"context_window", "max_tokens"}
     assert (model.thinking, model.compat, model.cost) == (None, {"cache": "marks"}, None)
 
 
@@ -163,5 +173,5 @@ def test_the_dump_and_the_list_say_what_is_inherited(box):
     assert "inherits" not in dump_config()
     assert f"{name} is not in the shipped catalog, so it inherits context_window" in dump_config(model=name)
     row, note = box.run("models", name).stdout.splitlines()[1:]
-    assert [cell[0] for cell in row.split()[1:6]] == list("~~?~~") and "from anthropic/claude-opus-" in note
+    assert [cell[0] for cell in row.split()[1:6]] == list("~~??~") and "from anthropic/claude-opus-" in note
     assert json.loads(box.run("models", name, "--json").stdout)["inherited"]["thinking"] in note

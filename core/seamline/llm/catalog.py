@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 FORMAT = 1
 SHIPPED = sources.SHIPPED / "catalog"
 ThinkingSetting = bool | int | str  # On or off, a budget of tokens, or the vendor's word for an effort.
-_LIMITS = ("context_window", "max_tokens", "inputs")  # These hold through any gateway.
+_LIMITS = ("context_window", "max_tokens")  # These hold through any gateway.
 _DIALECT = ("thinking", "compat")  # These hold only on the route that they were written for.
 _BEDROCK_ARN = r"^arn:[\w-]+:bedrock:[\w-]*:\d*:(?:inference-profile|foundation-model)/"
 
@@ -239,8 +239,9 @@ def _today() -> date:
 
 
 def _inherit(catalogs: Sequence[str], id: str) -> tuple[str, Model] | None:
-    """Return the name of the model's nearest relative, and the facts that pass on. A price never does.
+    """Return the name of the model's nearest relative, and the facts that pass on.
 
+    A price never does. Nor do inputs, or a lack of thinking, since a newer model often gains them.
     Only the route's own catalogs are searched, since a local server may give any name to any model.
     """
     makers = {maker: file for name in catalogs for maker, file in _read_shipped(name).get("makers", {}).items()}
@@ -254,7 +255,8 @@ def _inherit(catalogs: Sequence[str], id: str) -> tuple[str, Model] | None:
     if not (relative := nearest_relative(id, ids)):
         return None
     entry = _merged(_shipped_entries(catalogs, relative))
-    return f"{ids[relative]}/{relative}", Model.model_construct(**{name: getattr(entry, name) for name in fields})
+    facts = {name: value for name in fields if (value := getattr(entry, name))}
+    return f"{ids[relative]}/{relative}", Model.model_construct(**facts)
 
 
 def _merged(entries: Sequence[Model | Json]) -> Model:

@@ -36,6 +36,7 @@ def parse_name(id: str) -> Name:
         date = "".join(filter(None, dated.group(1, 2, 3, 5, 4, 6)))
         text = f"{text[: dated.start()]}-{text[dated.end() :]}"
     text = re.sub(r"(?<=\d)p(?=\d)", ".", text)  # Fireworks writes 5.3 as 5p3.
+    text = re.sub(r"^gpt-?([3-9])(\d)(?!\d)", r"gpt-\1.\2", text)  # Names on Azure often write 4.1 as 41.
     sizes, text = re.findall(_SIZE, text), re.sub(_SIZE, "-", text)
     text = re.sub(r"(?<=\.[2-9])0(?!\d)", "", text)  # Grok 4.20 came before Grok 4.3.
     version = [int(number) for number in re.findall(r"[0-9]+", text)]

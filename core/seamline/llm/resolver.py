@@ -66,11 +66,17 @@ def _partial_matches(name: str, listed: list[Match]) -> list[Match]:
 def _advice(routes: Collection[str], name: str, listed: list[Match]) -> str:
     import difflib
 
-    route, slash, _ = name.partition("/")
+    route, slash, rest = name.partition("/")
     if route in routes:
         return f'"{route}" is a route. Write {route}/MODEL; "seamline models {route}/" lists them.'
-    if route in known_profiles():
-        return f'If that route is in the profile "{route}", add --patch {route}.'
+    # A profile with many routes starts their names like its own, as litellm-sdk has litellm-cohere.
+    stem = route.partition("-")[0] + "-"
+    alike, profiles = [each for each in routes if each.startswith(stem)], known_profiles()
+    owners = [route] if route in profiles else [each for each in profiles if "-" in route and each.startswith(stem)]
+    if owners and not alike:
+        return f'If that route is in the profile "{owners[0]}", add --patch {owners[0]}.'
+    if route in profiles:
+        return f'"{route}" is a profile, and no route. {suggest(stem + rest.partition("/")[0], alike)}'
     if slash:
         return f'There is no route "{route}" either. {suggest(route, routes)}'
     nearest = difflib.get_close_matches(name[:100].lower(), [id for _, id in listed], n=1, cutoff=0.75)
