@@ -7,7 +7,8 @@ from jsonschema import Draft202012Validator
 from fuzz.mutations import examples
 from rig.schema_rules import check_tool_schema
 from seamline.wire import SchemaRules
-from seamline.wire.tool_schemas import fit_tool_schema, rename_keys
+from seamline.wire.aliases import rename_keys
+from seamline.wire.tool_schemas import fit_tool_schema
 
 names = st.sampled_from(["a", "items", "$ref", "$filter", "ids[]", "ids", "名前", "", "x" * 65, "a/b"])
 rules = st.builds(SchemaRules, plain_names=st.booleans(), loops=st.sampled_from(["any", "optional", "none"]))
@@ -81,3 +82,22 @@ def test_arguments_that_fitted_still_fit_and_get_their_names_back(pair, rules):
     assert validator.is_valid(sent) and not validator.is_valid(sent | {"other": 1})
     assert not sent or not validator.is_valid({})
     assert rename_keys(sent, {alias: name for name, alias in aliases.items()}) == arguments
+
+
+RULES = [{"pattern": "^(?=a)"}, {"pattern": "^(?!a)"}, {"type": "string"}, {"type": "array"}, {"required": ["a"]}]
+RULES += [{"properties": {"a": False}}, {"patternProperties": {"^(?=a)": {}}}, {"unevaluatedProperties": False}]
+VALUES = ["a", "b", [], ["a", "b"], {}, {"a": "a"}, {"a": "b"}, {"b": "a"}]
+
+
+def combined(inner):
+    listed = st.dictionaries(st.sampled_from(["anyOf", "oneOf", "allOf"]), st.lists(inner, min_size=2, max_size=2))
+    alone = st.dictionaries(st.sampled_from(["not", "if", "then", "else", "items", "contains"]), inner, max_size=2)
+    return st.builds(lambda rule, more: rule | more, st.sampled_from([{}, *RULES]), listed | alone)
+
+
+@examples(60)
+@given(combined(st.recursive(st.sampled_from(RULES), combined, max_leaves=4)), rules)
+def test_a_fitted_schema_accepts_whatever_the_tool_accepts(inner, rules):
+    schema = {"type": "object", "properties": {"x": inner}}
+    own, fitted = Draft202012Validator(schema), Draft202012Validator(fit_tool_schema(schema, rules)[0])
+    assert all(fitted.is_valid({"x": value}) for value in VALUES if own.is_valid({"x": value}))

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 from pydantic import BaseModel
 
-from rig.agent import adapter, failure, logged, plugin, run
+from rig.agent import adapter, failure, logged, middleware, plugin, run
 from rig.protocols import Thought, Use, reply
 from rig.schema_rules import check_tool_schema, sent_tools
 from rig.server import fails
@@ -14,7 +14,7 @@ from rig.vendors import VENDORS
 from seamline import Harness
 from seamline.agent import TurnFailed
 from seamline.llm import Finish, Request, TextDelta, ToolCallDelta, ToolSpec
-from seamline.schemas import flaw
+from seamline.schemas import flaw, mismatch
 from seamline.wire import SchemaRules, fitting, stream_fitted
 from seamline_plugins.agent.constrained_calls.offer import describe_tools
 from seamline_plugins.agent.constrained_calls.translation import Offer, reply_schema
@@ -74,6 +74,23 @@ async def test_only_claude_sees_the_new_name_of_a_property(model, name):
         assert json.dumps(written) in history and Thought("").signature in history
 
 
+async def test_guards_see_the_original_names_even_in_an_object_that_came_as_text(model):
+    seen = []
+
+    def call(body):
+        [alias, *_] = sent_tools("anthropic", body)["odd"]["properties"]["x"]["properties"]
+        return reply("anthropic", Use("a", "odd", json.dumps({"x": json.dumps({alias: "a"})})))
+
+    async def guard(call, next):
+        seen.append(json.dumps(call.input))
+        return await next(call)
+
+    model.script(call, reply("anthropic", "done"))
+    plugins = [*offering([], odd=with_field(ODD)), middleware("tools/call", guard)]
+    await run(**VENDORS["anthropic"].keywords(model), plugins=plugins)
+    assert "$filter" in seen[0]
+
+
 @pytest.mark.parametrize("indexes", [(None, None), (4, 7)])
 async def test_an_adapter_without_http_gets_names_back_from_calls_in_pieces(indexes):
     received = []
@@ -129,13 +146,39 @@ async def test_claude_behind_a_gateway_gets_plain_names_once_it_has_refused(mode
     assert len(model.requests) == 2
 
 
+async def test_a_refusal_that_names_no_tool_moves_the_unusual_parts_of_schemas_into_words(model, caplog):
+    refusal = fails(400, "tools.function.parameters is not a valid moonshot flavored json schema: type is not defined")
+    odd = {"properties": {"a": {"type": "string"}, "b": {}}, "required": ["a", "b"], "additionalProperties": False}
+
+    def answer(body):
+        return refusal if "b" in sent_tools("openai-chat", body)["odd"]["properties"] else reply("openai-chat", "done")
+
+    model.script(answer)
+    async with Harness("base", **VENDORS["chat"].keywords(model), plugins=offering(odd=odd)) as it, it.session() as s:
+        assert [(await s.run(task)).text for task in ("one", "two")] == ["done", "done"]
+    first, second, third = (body["tools"] for body in model.requests)
+    [changed] = [tool["function"] for tool in second if tool not in first]
+    assert second == third and len(first) == len(second) and '"b":{}' in changed["description"]
+    assert not mismatch({"a": "", "b": 1}, changed["parameters"]) and mismatch({"b": 1}, changed["parameters"])
+    assert caplog.text.count("simpler schemas") == 1
+
+
+async def test_the_refusal_of_an_answers_schema_leaves_the_tools_as_they_are(model):
+    refusal = fails(400, "response_format.json_schema is not a valid moonshot flavored json schema")
+    model.script(refusal, reply("openai-chat", '{"x": 1}'))
+    async with Harness("base", **VENDORS["chat"].keywords(model), plugins=offering(odd=ODD)) as harness:
+        await harness.run("go", output=with_field({"type": "integer"}))
+    first, second = model.requests
+    assert first["tools"] == second["tools"] and "response_format" not in second
+
+
 @pytest.mark.parametrize("refusal", ["This model takes no JSON schema.", "The function 'read' was called twice."])
 async def test_another_refusal_costs_no_tool(model, refusal):
     model.script(fails(400, refusal))
     assert (await failure(**VENDORS["chat"].keywords(model))).code == "BAD_REQUEST" and len(model.requests) == 1
 
 
-async def test_a_server_that_refuses_every_tool_fails_the_turn(model):
+async def test_a_server_that_refuses_every_tool_fails_the_turn(model, caplog):
     model.script(fails(400, "tools.0.custom.input_schema: Extra inputs are not permitted"))
     async with Harness("base", **VENDORS["anthropic"].keywords(model)) as harness, harness.session() as session:
         with pytest.raises(TurnFailed, match="Extra inputs"):
@@ -143,7 +186,7 @@ async def test_a_server_that_refuses_every_tool_fails_the_turn(model):
         offered = model.requests[0]["tools"]
         model.script(reply("anthropic", "done"))
         await session.run("again")
-    assert model.requests[0]["tools"] == offered
+    assert model.requests[0]["tools"] == offered and "does not get" not in caplog.text
 
 
 class Counts(BaseModel):

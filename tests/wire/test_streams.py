@@ -1,5 +1,6 @@
 """Replies with the wrong content type, and replies that only ping for a while."""
 
+import asyncio
 import json
 
 import pytest
@@ -58,11 +59,25 @@ async def test_an_error_that_is_labelled_as_events_is_shown(model, body, words):
     assert words in (await failure(**chat(model))).message
 
 
+async def test_an_error_in_bare_json_after_some_events_is_shown(model):
+    start = sse({"candidates": [{"content": {"parts": [{"text": "So far"}]}}]}, done=False)["body"]
+    error = json.dumps({"error": {"code": 429, "message": "No luck."}}, indent=2)
+    model.script(labelled(start + error, "text/event-stream"))
+    failed = await failure(**VENDORS["google"].keywords(model))
+    assert failed.code == "RATE_LIMIT" and "No luck." in failed.message
+
+
 @pytest.mark.long
-@pytest.mark.parametrize("ping", [": ping\n", 'event: ping\ndata: {"type": "ping"}\n\n', 'data: {"type": "alive"}\n\n'])
-async def test_a_reply_that_pings_outlasts_the_idle_timeout(model, ping):
+async def test_a_reply_that_pings_outlasts_the_idle_timeout(model):
     first, *rest = anthropic(["done"])
-    start, count = sse(first, done=False)["body"], 130  # The server pauses for 10 ms after each ping.
-    body = start + ping * count + sse(*rest, done=False)["body"]
-    model.script(sse() | {"body": body, "split_at": [len(start) + len(ping) * at for at in range(count)]})
-    assert (await run(**VENDORS["anthropic"].keywords(model), set="agent-loop.idle_timeout=1")).text == "done"
+    pings = [": ping\n", 'event: ping\ndata: {"type": "ping"}\n\n', 'data: {"type": "alive"}\n\n']
+
+    def pinging(ping):
+        start, count = sse(first, done=False)["body"], 130  # The server pauses for 10 ms after each ping.
+        body = start + ping * count + sse(*rest, done=False)["body"]
+        return sse() | {"body": body, "split_at": [len(start) + len(ping) * at for at in range(count)]}
+
+    model.script(*map(pinging, pings))
+    keywords = VENDORS["anthropic"].keywords(model) | {"set": "agent-loop.idle_timeout=1"}
+    assert [result.text for result in await asyncio.gather(*(run(**keywords) for _ in pings))] == ["done"] * 3
+    assert len(model.requests) == 3

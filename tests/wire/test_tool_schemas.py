@@ -1,10 +1,12 @@
 import json
 
 import pytest
+from jsonschema import Draft202012Validator
 from pydantic import BaseModel
 
 from rig.schema_rules import check_tool_schema
 from seamline.wire import SchemaRules
+from seamline.wire.aliases import rename_keys
 from seamline.wire.tool_schemas import fit_tool_schema
 
 TEXT = {"type": "string"}
@@ -45,7 +47,8 @@ def test_an_ordinary_schema_keeps_its_bytes():
         ({"type": "Int", "description": None}, {"type": "integer"}),
         ({"minimum": 1, "exclusiveMinimum": True, "exclusiveMaximum": False}, {"exclusiveMinimum": 1}),
         ({"items": [TEXT], "additionalItems": False}, {"prefixItems": [TEXT], "items": {}, "maxItems": 1}),
-        (holding(a=TEXT | {"required": True}, b=False), holding(a=TEXT) | {"required": ["a"]}),
+        (holding(a=TEXT | {"required": True}), holding(a=TEXT) | {"required": ["a"]}),
+        (holding(a=False), holding() | {"description": '{"forbids": ["a"]}'}),
         ({"required": ["a"]}, {"required": ["a"], "properties": {"a": {}}}),
         ({"required": ["a"], "additionalProperties": False}, {"required": [], "additionalProperties": False}),
         ({"pattern": r"\p{L}", "description": "A."}, {"description": r'A. {"pattern": "\\p{L}"}'}),
@@ -55,6 +58,34 @@ def test_an_ordinary_schema_keeps_its_bytes():
 )
 def test_a_form_that_a_vendor_refuses_becomes_one_that_says_the_same(given, fitted):
     assert fit(holding(x=given))["properties"]["x"] == fitted
+
+
+AHEAD = {"pattern": "^(?=a)"}
+
+
+@pytest.mark.parametrize(
+    ("given", "value"),
+    [
+        ({"oneOf": [TEXT | AHEAD, TEXT | {"pattern": "^(?!a)"}]}, "a"),
+        ({"oneOf": [holding(a=False), holding(b=False)]}, {"a": 1}),
+        ({"not": AHEAD}, "b"),
+        ({"not": {"$ref": "#/$defs/ahead"}}, "b"),
+        ({"if": AHEAD, "then": {"minLength": 2}}, "b"),
+        ({"contains": AHEAD, "maxContains": 1}, ["a", "b"]),
+        ({"patternProperties": {"^(?=a)": {}}, "unevaluatedProperties": False}, {"a": 1}),
+        (holding(**{"a b": TEXT}) | {"propertyNames": {"enum": ["a b"]}}, {"a b": "c"}),
+    ],
+)
+def test_a_rule_that_became_a_note_refuses_nothing_by_its_absence(given, value):
+    schema = holding(x=given) | {"$defs": {"ahead": AHEAD}}
+    fitted, aliases = fit_tool_schema(schema, SchemaRules(plain_names=True))
+    Draft202012Validator(schema).validate({"x": value})
+    Draft202012Validator(fitted).validate(rename_keys({"x": value}, aliases))
+
+
+def test_a_condition_at_the_root_stays_in_sight():
+    fitted = fit(holding(a=TEXT) | {"allOf": [{"if": {"required": ["a"]}, "then": holding(extra=TEXT)}]})
+    assert "allOf" not in fitted and '"extra"' in fitted["description"]
 
 
 def test_a_reference_to_any_place_survives_a_renaming():

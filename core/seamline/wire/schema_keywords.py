@@ -21,6 +21,9 @@ def repair_keywords(schema: Json) -> tuple[Json, Json]:
     if "patternProperties" in moved and "additionalProperties" in node:  # Alone, it would forbid those properties.
         moved["additionalProperties"] = node["additionalProperties"]
     node = {key: value for key, value in node.items() if key not in moved}
+    if forbidden := [name for name, each in node.get("properties", {}).items() if each is False]:
+        node["properties"] = {name: each for name, each in node["properties"].items() if each is not False}
+        moved["forbids"] = forbidden
     _complete(node)
     return node, moved
 
@@ -50,7 +53,7 @@ def _modernize(schema: Json) -> Json:
     if node.get("properties") == []:  # PHP and Lua write an empty object in this way.
         node["properties"] = {}
     if isinstance(properties := node.get("properties"), dict):
-        node["properties"] = {str(name): each for name, each in properties.items() if each is not False}
+        node["properties"] = {str(name): each for name, each in properties.items()}
         marked = [str(n) for n, each in properties.items() if isinstance(each, dict) and each.get("required") is True]
         if marked and isinstance(required := node.get("required", []), list):
             node["required"] = required + marked

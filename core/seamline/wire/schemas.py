@@ -23,6 +23,8 @@ _DEFINITIONS = ("$defs", "definitions")
 _COMMON = {*_DEFINITIONS, "properties", "type", "description", "title", "enum", "const", "required", "$ref", "items"}
 _PLAIN = {*_COMMON, "anyOf", "additionalProperties", "allOf"}
 _STRICT = _PLAIN - {"allOf"} | {"pattern", "minimum", "maximum", "minItems", "maxItems", "multipleOf"}
+_BASIC = {"type", "description", "title", "default", "enum", "items", "properties", "required", "additionalProperties"}
+_BASIC |= {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"}
 
 
 def object_schema(schema: Json) -> Json:
@@ -64,6 +66,17 @@ def has_plain_form(schema: Json) -> bool:
     except CycleError:
         return False
     return all(_is_plain(node) and ("$ref" not in node or node["$ref"] in definitions) for node in nodes(schema))
+
+
+def split_basic_schema(schema: Json) -> tuple[Json, Json]:
+    """Split a fitted schema into the properties that any server can read, and the rest, which may be empty."""
+    if all(map(_is_basic, nodes(schema))):
+        return schema, {}
+    basic = {name: each for name, each in schema["properties"].items() if all(map(_is_basic, nodes(each)))}
+    required = [name for name in schema.get("required", ()) if name in basic]
+    rest = schema | {"properties": {name: each for name, each in schema["properties"].items() if name not in basic}}
+    rest.pop("additionalProperties", None)
+    return {"type": "object", "properties": basic, "required": required, "additionalProperties": True}, rest
 
 
 def nodes(schema: object) -> list[Json]:
@@ -156,6 +169,11 @@ def _is_strict(node: Json) -> bool:
         return "array" not in node.get("type", "") or "items" in node
     is_closed = node.get("additionalProperties") is False
     return is_closed and set(node.get("required", ())) == set(node.get("properties", ()))
+
+
+def _is_basic(node: Json) -> bool:
+    has_one_type = isinstance(node.get("type"), str) and all(isinstance(each, str) for each in node.get("enum", ()))
+    return has_one_type and node.keys() <= _BASIC
 
 
 def _simplify(node: Json) -> Json:

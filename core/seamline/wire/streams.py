@@ -69,6 +69,7 @@ class _Parser:
         self.form: Form | None = None  # Known from the first line that is not blank.
         self.event_name = b""
         self.held = bytearray()  # The data of the event in progress, or the lines of the value.
+        self.stray = bytearray()  # Lines that are no part of an event. Gemini ends a failed stream with bare JSON.
         self.objects = 0
 
     def read(self, lines: Iterable[bytes]) -> Iterator[Sequence[Chunk]]:
@@ -95,6 +96,8 @@ class _Parser:
         """Read what is left. An event with no blank line after it was cut off, and does not count."""
         if last_line:
             yield from self.read([last_line])
+        if b'"error"' in self.stray and not self.reader.done:
+            raise error_from(200, _parse_value(bytes(self.stray)))
         if self.form == "value" or not (self.form or self.is_labelled_as_events):
             value = _parse_value(bytes(self.held))
             for each in value if isinstance(value, list) else [value]:
@@ -122,7 +125,10 @@ class _Parser:
             self.event_name = line[6:].strip()
         elif not line and (self.held or self.event_name):
             data, self.held = self.held[:-1], bytearray()
+            self.stray.clear()
             return data.decode(errors="replace")
+        elif not line.startswith(_EVENT_STARTS):
+            self.stray += line
         return None
 
     def _read_data(self, data: str) -> list[Chunk]:

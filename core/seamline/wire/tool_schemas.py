@@ -1,16 +1,16 @@
 """Rewrites a tool's JSON Schema, however old or odd, into a form of draft 2020-12 that vendors accept.
 
 The schema only guides the model, since the tool checks its own arguments. So a rule that a vendor may refuse moves into
-a description, where the model still reads it. A schema with no such rule stays as it is.
+a description, where the model still reads it. The new schema accepts what the tool accepts.
 """
 
-import hashlib
 import re
 from dataclasses import dataclass
 from typing import Any, Literal
 from urllib.parse import unquote
 
 from seamline._util import Json
+from seamline.wire.aliases import alias_for, rename_keys
 from seamline.wire.schema_keywords import repair_keywords
 from seamline.wire.schemas import LISTS, NAMED, NESTED, nodes, object_schema, with_note
 
@@ -18,6 +18,10 @@ MAX_DEPTH = 30  # Of schemas inside schemas. Gemini takes 32.
 MAX_SCHEMAS = 50_000
 
 _TAKE_BOOLEANS = ("additionalProperties", "unevaluatedProperties", "unevaluatedItems")
+_DEPENDENT = (
+    *("oneOf", "not", "if", "then", "else", "maxContains"),
+    *("unevaluatedProperties", "unevaluatedItems", "propertyNames"),
+)
 _VALUES = ("default", "const", "enum", "examples")
 # How a schema's value relates to the value of the definition that holds the schema.
 _SAME_VALUE, _REQUIRED_PART, _OPTIONAL_PART = range(3)
@@ -46,17 +50,12 @@ def fit_tool_schema(schema: object, rules: SchemaRules) -> tuple[Json, dict[str,
     if "object" not in root.get("type", "object"):
         raise ValueError("it does not describe an object")
     choices = [form["required"] for key in ("anyOf", "oneOf") for form in root.get(key, ()) if "required" in form]
+    conditions = [form for form in root.get("allOf", ()) if "properties" not in form and "$ref" not in form]
     root = object_schema(root)
     moved: Json = {key: root.pop(key) for key in ("enum", "const", "not") if key in root}  # OpenAI refuses them here.
     moved |= {"requires one of": choices} if len(choices) > 1 else {}
+    moved |= {"allOf": conditions} if conditions else {}
     return _without_unused_definitions(with_note(root, moved)), rewriter.aliases
-
-
-def rename_keys(value: Any, names: dict[str, str]) -> Any:
-    """Return a JSON value with its keys renamed, at any depth."""
-    if isinstance(value, dict):
-        return {names.get(key, key): rename_keys(each, names) for key, each in value.items()}
-    return [rename_keys(each, names) for each in value] if isinstance(value, list) else value
 
 
 class _Rewriter:
@@ -72,6 +71,7 @@ class _Rewriter:
         self.references: list[tuple[Json, int]] = []  # The nodes with a `$ref`, in the definition that is in progress.
         self.anchors: dict[str, Json] | None = None
         self.count = 0
+        self.is_looser = False  # Whether a rule was dropped, or became a note.
 
     def rewrite_all(self) -> Json:
         root, definitions, references = self._rewrite(self.root, 0, _SAME_VALUE), {}, {}
@@ -79,12 +79,13 @@ class _Rewriter:
             self.references = []
             definitions[name] = self._rewrite(self.targets[name], 1, _SAME_VALUE)
             references[name] = [node for node, part in self.references if part <= _LOOPS_TO_CUT[self.rules.loops]]
-        _cut_loops(references)
+        self.is_looser |= _cut_loops(references)
         given = self.root.get("$defs")
         order = [name for name in given if name in definitions] if isinstance(given, dict) else []
         root["$defs"] = dict.fromkeys(order) | definitions
-        for node in nodes(root) if self.aliases else ():
+        for node in reversed(nodes(root)) if self.aliases or self.is_looser else ():
             node |= {key: rename_keys(node[key], self.aliases) for key in _VALUES if key in node}
+            _drop_dependent_rules(node)
         return {key: root[key] for key in (*self.root, *root) if key in root}
 
     def _rewrite(self, schema: Any, depth: int, part: int) -> Json:
@@ -106,6 +107,7 @@ class _Rewriter:
             node[key] = self._rewrite_children(node, key, depth + 1, part)
         if self.rules.plain_names:
             self._rename(node)
+        self.is_looser |= bool(moved) or depth >= MAX_DEPTH
         node |= with_note(node, moved)
         return node
 
@@ -127,15 +129,15 @@ class _Rewriter:
 
     def _rename(self, node: Json) -> None:
         for name, child in node.get("properties", {}).items():
-            if (alias := _alias(name)) != name:
+            if (alias := alias_for(name)) != name:
                 child |= with_note(child, {"stands for": name})
                 self.aliases[name] = alias
         for key in ("properties", "dependentSchemas"):
-            node |= {key: {_alias(name): each for name, each in node[key].items()}} if key in node else {}
+            node |= {key: {alias_for(name): each for name, each in node[key].items()}} if key in node else {}
         if "required" in node:
-            node["required"] = list(map(_alias, node["required"]))
+            node["required"] = list(map(alias_for, node["required"]))
         if needs := node.get("dependentRequired"):
-            node["dependentRequired"] = {_alias(name): list(map(_alias, needs[name])) for name in needs}
+            node["dependentRequired"] = {alias_for(name): list(map(alias_for, needs[name])) for name in needs}
 
     def _name_target(self, reference: str) -> str | None:
         """Return the name in `$defs` for what `reference` leads to, or None if that is not in the schema."""
@@ -170,16 +172,15 @@ class _Rewriter:
         return self.anchors.get(name)
 
 
-def _alias(name: str) -> str:
-    """Return a plain name. Its hash keeps it apart from other properties, and from any key in the model's data."""
-    if re.fullmatch(r"[A-Za-z0-9_.-]{1,64}", name):
-        return name
-    stem = re.sub(r"[^A-Za-z0-9_.-]+", "_", name).strip("_")[:55] or "property"
-    return f"{stem}_{hashlib.sha256(name.encode(errors='surrogatepass')).hexdigest()[:8]}"
+def _drop_dependent_rules(node: Json) -> None:
+    """Turn into notes the rules that refuse more once other rules refuse less, as `not` does."""
+    if "oneOf" in node and "anyOf" not in node:
+        node["anyOf"] = node.pop("oneOf")
+    node |= with_note(node, {key: node.pop(key) for key in _DEPENDENT if key in node})
 
 
-def _cut_loops(references: dict[str, list[Json]]) -> None:
-    """Turn each `$ref` that closes a loop into a note. `references` has the referring nodes of each definition."""
+def _cut_loops(references: dict[str, list[Json]]) -> bool:
+    """Turn each `$ref` that closes a loop into a note, and say if any did. `references` are by their definition."""
     unvisited = {name: iter(found) for name, found in references.items()}
     for start in references:
         path = {start: None}  # An ordered set.
@@ -191,6 +192,7 @@ def _cut_loops(references: dict[str, list[Json]]) -> None:
                 node |= with_note(node, {"same form as": name})
             else:
                 path[name] = None
+    return any("$ref" not in node for found in references.values() for node in found)
 
 
 def _without_unused_definitions(root: Json) -> Json:

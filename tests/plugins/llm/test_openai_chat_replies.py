@@ -45,9 +45,9 @@ async def test_an_empty_or_senseless_200_is_a_protocol_error(model, body):
     assert (await failure(model, sse() | {"body": body})).code == "PROTOCOL"
 
 
-async def test_pings_do_not_count_against_the_idle_timeout(model):
+async def test_a_server_that_only_pings_is_given_up_in_the_end(model):
     pinging = sse(done=False) | {"then_repeat": b": ping\n\nevent: ping\ndata: {}\n\n"}
-    assert "sent nothing" in (await failure(model, pinging, set="agent-loop.idle_timeout=0.2")).message
+    assert "but pings" in (await failure(model, pinging, set="agent-loop.idle_timeout=0.2")).message
     assert model.hung_up.wait(20)
 
 
@@ -119,7 +119,7 @@ async def test_reading_ahead_stops_while_nobody_takes_what_was_read():
 async def test_deltas_are_joined_only_in_a_backlog_and_none_is_held_back(model, count, most_deltas):
     words = [f"{number} " for number in range(count)]
     stalling = sse(*({"choices": [{"delta": {"content": word}}]} for word in words), done=False)
-    error = await failure(model, stalling | {"then_repeat": b": ping\n\n"}, set="agent-loop.idle_timeout=1")
+    error = await failure(model, stalling | {"then_repeat": b""}, set="agent-loop.idle_timeout=1")
     texts = [data["chunk"]["text"] for data in logged(error.result.session_id, "assistant/chunk")[1:]]
     assert "".join(texts) == "".join(words)
     assert texts == words if count == most_deltas else len(texts) < most_deltas

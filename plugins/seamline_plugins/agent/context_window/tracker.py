@@ -62,11 +62,9 @@ class WindowTracker:
         if self.is_replay:
             self.repeat_events(request)
         elif found := re.search(rf"{ACCOUNT_LIMIT} (\d[\d,]*)", error.message):
-            limit = int(found[1].replace(",", ""))
-            self.account_limits[_name(request)] = min(
-                limit, known_window(self.llm, self.session.history, request) or limit
-            )
-            self._log(request, self.account_limits[_name(request)], "account")
+            limit, window = int(found[1].replace(",", "")), known_window(self.llm, self.session.history, request)
+            self.account_limits[_name(request)] = tokens = min(limit, window or limit)
+            self._log(request, tokens, "account")
 
     def note_long_reply(self, request: Request, window: int, read: int, written: int) -> None:
         """Log that the server dropped the start of the prompt, to make room for a reply of `written` tokens."""

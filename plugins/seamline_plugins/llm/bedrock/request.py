@@ -7,11 +7,11 @@ from itertools import islice
 from seamline._util import NO_REPLY, Json, logger
 from seamline.llm import Audio, Block, Image, Request, ToolCall, ToolResult, ToolSpec
 from seamline.text import to_json
-from seamline.wire import CallIds, Round, Target, bound, object_schema, parts, plain_schema, without_none
+from seamline.wire import CallIds, Round, Target, bound, parts, plain_schema, without_none
 from seamline_plugins.llm.anthropic.thinking import DEFAULT_LIMIT, plan
 from seamline_plugins.llm.bedrock.config import family_of
 
-_NO_TOOL = ToolSpec("no_tool", "No tool is on offer now. Do not call this.", {})
+_NO_TOOL = ToolSpec("no_tool", "No tool is on offer now. Do not call this.", {"type": "object", "properties": {}})
 _IMAGES_FOLLOW = "The images from the tool results above:"
 _FORMATS = {"mpeg": "mp3", "x-wav": "wav", "jpg": "jpeg"}
 
@@ -84,7 +84,7 @@ def _format(request: Request) -> Json | None:
 
 def _tool(tool: ToolSpec) -> Json:
     spec = {"name": tool.name, "description": tool.description or None}
-    return {"toolSpec": without_none(spec) | {"inputSchema": {"json": object_schema(tool.parameters)}}}
+    return {"toolSpec": without_none(spec) | {"inputSchema": {"json": tool.parameters}}}
 
 
 def _messages(target: Target, round: Round) -> Iterator[Json]:

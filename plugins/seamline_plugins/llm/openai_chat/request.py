@@ -6,7 +6,7 @@ from functools import partial
 
 from seamline._util import NO_REPLY, Json
 from seamline.llm import Audio, Block, Image, Message, Reasoning, Request, Text, ToolSpec
-from seamline.wire import CallIds, Round, Target, closed_schema, is_strict, object_schema, translated
+from seamline.wire import CallIds, Round, Target, closed_schema, is_strict, translated
 
 _JSON_INSTRUCTION = "Answer with a JSON object."  # JSON mode is refused unless the prompt says "JSON".
 _IDS = {"any": CallIds(r"[ -~]{1,40}"), "nine-characters": CallIds("[A-Za-z0-9]{9}", 9)}
@@ -43,7 +43,7 @@ def request_body(request: Request, target: Target) -> Json:
 
 
 def _tool(tool: ToolSpec) -> Json:
-    function = {"name": tool.name, "description": tool.description, "parameters": object_schema(tool.parameters)}
+    function = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
     return {"type": "function", "function": function}
 
 
