@@ -48,8 +48,9 @@ class Policy:
         self.git = find_trusted_git(self._can_be_replaced)
         self.denied = DeniedPaths()  # `denied` and `run_by_git` change while the session runs.
         self.run_by_git: set[Path] = set()
-        seamline_files = [*sources, Path(sys.prefix), *map(Path, filter(None, sys.path))]
+        seamline_files = [*sources, Path(sys.prefix), *map(Path, filter(os.path.exists, sys.path))]
         self.seamline_files = list(filter(self._needs_protection, dict.fromkeys(map(real_path, seamline_files))))
+        self.missing_files = [path for path in self.seamline_files if not path.exists()]  # A later run would read them.
         self.seamline_links = [link for path in seamline_files for link in links_to(path) if self.is_writable(link)]
         named = Path.home(), *config.read, *config.write
         self.links_to_recreate = [link for path in named for link in links_to(path)]
@@ -134,7 +135,7 @@ class Policy:
         return next((each for each in above if _is_repository(each) and not self.home.is_relative_to(each)), None)
 
     def _needs_protection(self, path: Path) -> bool:
-        return self.is_writable(path) and path.exists() and not any(root.is_relative_to(path) for root in self.writable)
+        return self.is_writable(path) and not any(root.is_relative_to(path) for root in self.writable)
 
 
 def python_folders() -> list[Path]:

@@ -348,11 +348,13 @@ async def test_the_agent_cannot_write_an_env_file_unasked(box, content):
 
 
 @pytest.mark.needs("bwrap")
-async def test_a_command_in_the_sandbox_cannot_change_an_env_file(box):
+async def test_a_command_in_the_sandbox_cannot_change_or_create_an_env_file(box):
     servers = {name: {"command": "true", "envFile": f"{name}.vars"} for name in ("present", "missing")}
     box.write("servers.json", json.dumps(servers))
     file = box.write("present.vars", "A=1")
-    await use(calls("bash", command="echo B=2 >> present.vars; touch ran"), patch=["sandbox", patch(ROW)])
+    command = "echo B=2 >> present.vars; touch missing.vars ran"
+    await use(calls("bash", command=command), patch=["sandbox", patch(ROW)])
+    assert not (box.work / "missing.vars").exists() and list(box.home.glob(".seamline/sandbox/removed/*/missing.vars"))
     assert file.read_text() == "A=1" and (box.work / "ran").exists()
 
 

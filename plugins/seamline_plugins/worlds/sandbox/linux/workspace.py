@@ -164,9 +164,10 @@ class Workspace:
         """Return the existing paths that no command may create, each with the reason."""
         paths = {*found["unwritable"], *found["link to a copy"], *filter(os.path.lexists, self.policy.run_by_git)}
         paths.update(self.repositories.changed_hooks())
+        inputs = dict.fromkeys(filter(os.path.lexists, self.policy.missing_files), "Seamline's next run would use it")
         return {
-            path: f'the rule "{rule}" denies writing it' if rule else GIT
-            for path in sorted(paths)
+            path: f'the rule "{rule}" denies writing it' if rule else inputs.get(path, GIT)
+            for path in sorted({*paths, *inputs})
             if self.policy.is_writable(path) and found["git"].isdisjoint(path.parents)  # Exempts git's own files.
             for rule in [self.policy.find_deny_rule("write", path)]
         }
