@@ -8,12 +8,13 @@ _PLAIN_IMAGES = {"formats": ["png", "jpeg"], "many": None}
 _TOOLS_OR_THINKING = {"compat": {"thinking_with_tools": False}}  # Over Chat Completions, from GPT-5.4 on.
 _NO_SEARCH = {"compat": {"web_search": False}}
 _OLD_GEMINI = dict.fromkeys(["gemini-1.*", "gemini-2.*", "gemma*"], _NO_SEARCH)  # Not beside other tools.
+_OLD_GPT = dict.fromkeys(["gpt-3*", "gpt-4-*", "gpt-4.1-nano*", "o1*", "o3-mini*"], _NO_SEARCH)
 
 # Catalog entries for every id that matches, whether or not the sources have the model.
 PATTERNS = {
-    "openai": {"*": {"image_limits": _OPENAI_IMAGES}},
+    "openai": {"*": {"image_limits": _OPENAI_IMAGES}, **_OLD_GPT},
     "openai-chat": {"gpt-5.[4-9]*": _TOOLS_OR_THINKING, "gpt-[6-9]*": _TOOLS_OR_THINKING},
-    "azure": {"*": {"image_limits": _OPENAI_IMAGES | {"count": 50}}},
+    "azure": {"*": {"image_limits": _OPENAI_IMAGES | {"count": 50}}, **_OLD_GPT},
     "anthropic": {"*": {"image_limits": {"count": 100, "total_bytes": 22_000_000}}, "claude-3-haiku*": _NO_SEARCH},
     "google": {"*": {"image_limits": _GEMINI_IMAGES}, **_OLD_GEMINI},
     "vertex": {

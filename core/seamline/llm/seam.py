@@ -232,6 +232,8 @@ class Llm(Seam[LlmAdapter]):
         request = replace(request, messages=capabilities.without_old_media(request.messages))
         if lacking := capabilities.lacking(request):
             advice = "Leave that out, or choose another model."
+            if relative := self.model(request.route, request.model).inherited.get("thinking"):
+                advice += f" Its thinking levels are a guess from {relative}, which model-overrides can correct."
             raise LlmError("UNSUPPORTED", f"{request.route}/{request.model} cannot take {', '.join(lacking)}. {advice}")
         return request
 

@@ -282,6 +282,7 @@ def test_the_shipped_routes_say_which_models_can_search():
     unable = (
         "google/gemini-2.5-pro vertex/gemini-2.5-flash openai-chat/gpt-5.4 ollama/qwen3 bedrock/us.anthropic.claude"
     )
+    unable += " openai/o3-mini azure/gpt-4.1-nano"
     found = [each for each in f"{able} {unable}".split() if llm.capabilities(*each.split("/")).web_search]
     assert found == able.split()
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from seamline._util import Json
 from seamline.llm import Block, Image, Request, SearchOptions, Text, ToolCall, ToolResult, ToolSpec
-from seamline.wire import CallIds, Round, Target, bound, object_schema, parts, plain_schema, without_none
+from seamline.wire import CallIds, Round, Target, bound, parts, plain_schema, without_none
 from seamline_plugins.llm.anthropic.thinking import plan
 
 _ONE_AT_A_TIME = {"type": "auto", "disable_parallel_tool_use": True}
@@ -42,7 +42,7 @@ def request_body(request: Request, target: Target) -> tuple[Json, str]:
 
 
 def _tool(tool: ToolSpec) -> Json:
-    return {"name": tool.name, "description": tool.description, "input_schema": object_schema(tool.parameters)}
+    return {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
 
 
 def _search_tool(options: SearchOptions) -> Json:

@@ -5,7 +5,7 @@ from functools import partial
 
 from seamline._util import Json
 from seamline.llm import Audio, Block, Image, Request, Text, ToolCall, ToolSpec
-from seamline.wire import CallIds, Round, Target, object_schema, parts, translated, without_none
+from seamline.wire import CallIds, Round, Target, parts, translated, without_none
 
 _UNSIGNED = "skip_thought_signature_validator"  # Google's signature for a call that another model made.
 
@@ -38,7 +38,7 @@ def request_body(request: Request, target: Target) -> Json:
 
 
 def _tool(tool: ToolSpec) -> Json:
-    return {"name": tool.name, "description": tool.description, "parametersJsonSchema": object_schema(tool.parameters)}
+    return {"name": tool.name, "description": tool.description, "parametersJsonSchema": tool.parameters}
 
 
 def _thinking(request: Request, target: Target) -> Json | None:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from seamline._util import Json
 from seamline.llm import Block, Image, Request, Text, ToolCall, ToolSpec
-from seamline.wire import CallIds, Round, Target, closed_schema, is_strict, object_schema, parts, translated
+from seamline.wire import CallIds, Round, Target, closed_schema, is_strict, parts, translated
 
 _MIN_OUTPUT_TOKENS = 16
 _JSON_INSTRUCTION = {"role": "developer", "content": "Answer with a JSON object."}  # The input must say "JSON".
@@ -48,7 +48,7 @@ def request_body(request: Request, target: Target) -> Json:
 
 def _tool(tool: ToolSpec) -> Json:
     """Describe a tool with `strict` off. It is on by default, and would make every optional parameter required."""
-    return {"type": "function", **vars(tool), "parameters": object_schema(tool.parameters), "strict": False}
+    return {"type": "function", **vars(tool), "strict": False}
 
 
 def _reasoning(request: Request, target: Target) -> Json:

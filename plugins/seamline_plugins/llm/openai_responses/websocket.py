@@ -126,7 +126,8 @@ def _comparable(items: list[Json]) -> list[object]:
         return content if isinstance(content, str) else "".join(part.get("text") or "" for part in content or ())
 
     kept = (item for item in items if item["type"] != "reasoning")
-    return [(item.get("call_id"), item.get("name"), item.get("arguments"), text(item.get("content"))) for item in kept]
+    # The reader puts a blank line before a text that follows a search.
+    return [(*map(item.get, ("call_id", "name", "arguments")), text(item.get("content")).lstrip()) for item in kept]
 
 
 class _Connect(connect):
