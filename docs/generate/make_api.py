@@ -169,7 +169,7 @@ def described(name, value):
     members = [
         member + (parameters(function) if inspect.isfunction(function := getattr(each, "__func__", each)) else "")
         for member, each in own_members(value).items()
-        if not member.startswith(("_", "test_", "model_config")) and member not in fields
+        if not member.startswith(("_", "test_", "model_config", "model_post_init")) and member not in fields
     ]
     unbroken = "  ".join(member.replace(" ", "\0") for member in members)
     return [name, *("    " + line.replace("\0", " ") for line in textwrap.wrap(unbroken, 116, break_long_words=False))]

@@ -53,7 +53,7 @@ class Citation:
     title: str = ""
     claim: str = ""  # The words of the reply that the page supports, if the vendor says.
 
-    def cleaned(self) -> Citation | None:
+    def _cleaned(self) -> Citation | None:
         """Return the citation in a form that is safe to print, or None if its URL must not become a link."""
         if len(self.url) > MAX_URL_LENGTH or not re.match(r"(?i)https?://", self.url):
             return None

@@ -100,7 +100,7 @@ class Framer:
         if isinstance(chunk, Search):
             self.searches.append(chunk)
             out.append(chunk)
-        elif citation := chunk.cleaned():
+        elif citation := chunk._cleaned():
             self.citations[citation] = None
 
     def _feed_tool_call(self, delta: ToolCallDelta, out: list[Chunk]) -> None:

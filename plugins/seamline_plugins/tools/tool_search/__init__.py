@@ -110,7 +110,8 @@ class ToolSearch:
 
     async def _worth_searching(self, session: Session, request: Request, state: _SessionState) -> Sequence[ToolSpec]:
         """Return the tools to search, or none if their schemas fit or the search cannot be offered."""
-        window = known_window(self.ctx.llm, session.history, request) or UNKNOWN_WINDOW
+        has_route = request.route in self.ctx.llm.routes  # Otherwise only the workers, or middleware, know the route.
+        window = (has_route and known_window(self.ctx.llm, session.history, request)) or UNKNOWN_WINDOW
         most = min(self.config.max_tokens, max(MIN_TOKENS, window * self.config.share))
         searchable = self._searchable(request.tools)
         places = self.config.max_tools - (len(request.tools) - len(searchable))
