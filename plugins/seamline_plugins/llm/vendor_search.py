@@ -75,7 +75,7 @@ class VendorSearch:
             return True
         if model not in self.warned:
             self.warned.add(model)
-            advice = "For such a model, use a search provider, as with --patch search-exa."
+            advice = "For such a model, replace this row with a search provider, such as --patch search-exa."
             logger.warning("%s/%s has no web search of its own, so it works without one. %s", *model, advice)
         return False
 
