@@ -84,6 +84,15 @@ def model():
         yield server
 
 
+@pytest.fixture
+def oauth():
+    from rig.oauth import OAuthServer
+
+    server = OAuthServer()
+    yield server
+    server.http.shutdown()
+
+
 @pytest.fixture(scope="session")
 def postgres(tmp_path_factory):
     from rig.fleet import disable_fsync

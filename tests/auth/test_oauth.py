@@ -6,19 +6,11 @@ import pytest
 
 from rig.agent import failure, run
 from rig.box import eventually
-from rig.oauth import OAuthServer
 from rig.protocols import reply
 from rig.server import fails
 from rig.vendors import VENDORS
 from seamline.auth import OAuth, store
 from seamline.auth.login import log_in_with_browser
-
-
-@pytest.fixture
-def oauth():
-    server = OAuthServer()
-    yield server
-    server.http.shutdown()
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Callable, Hashable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Hashable, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from dataclasses import dataclass, field
 from operator import attrgetter
@@ -150,17 +150,26 @@ class AdapterMessageCache:
         return list(self._prepared)
 
 
-class MediaMessageCache:
-    """Finds a session's messages that have an image or a recording, looking only at messages that are new."""
+class MessageCache:
+    """Applies `convert` to a session's messages that are new. `convert` must treat each message on its own."""
 
-    def __init__(self) -> None:
+    def __init__(self, convert: Callable[[list[Message]], Iterable[Message]]) -> None:
+        self._convert = convert
         self._seen: list[Message] = []
-        self._found: list[Message] = []
+        self._converted: list[Message] = []
 
     def of(self, messages: Sequence[Message]) -> list[Message]:
+        """Return the cache's own list, which the next call may extend."""
         messages, done = list(messages), len(self._seen)
         if messages[:done] != self._seen:
-            done, self._found = 0, []
-        self._found += [message for message in messages[done:] if message.images or message.audio]
+            done, self._converted = 0, []
+        self._converted += self._convert(messages[done:])
         self._seen = messages
-        return self._found
+        return self._converted
+
+
+class MediaMessageCache(MessageCache):
+    """Finds a session's messages that have an image or a recording."""
+
+    def __init__(self) -> None:
+        super().__init__(lambda messages: [message for message in messages if message.images or message.audio])

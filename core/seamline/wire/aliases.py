@@ -8,7 +8,6 @@ from dataclasses import replace
 from typing import Any
 
 from seamline.llm import (
-    Block,
     BlockEnd,
     BlockStart,
     Chunk,
@@ -43,27 +42,15 @@ def rename_keys(value: Any, names: dict[str, str]) -> Any:
     return [rename_keys(each, names) for each in value] if isinstance(value, list) else value
 
 
-class AliasedHistory:
-    """Puts aliases into the calls of a history. Each message is rewritten once, so that later caches still hit."""
-
-    def __init__(self, aliases: Names) -> None:
-        self.aliases = aliases
-        self._seen: list[Message] = []
-        self._renamed: list[Message] = []
-
-    def of(self, messages: Sequence[Message]) -> list[Message]:
-        messages, done = list(messages), len(self._seen)
-        if messages[:done] != self._seen:
-            done, self._renamed = 0, []
-        for message in messages[done:]:
-            if any(call.name in self.aliases for call in message.tool_calls):
-                message = replace(message, content=tuple(map(self._rename_block, message.content)))
-            self._renamed.append(message)
-        self._seen = messages
-        return list(self._renamed)
-
-    def _rename_block(self, block: Block) -> Block:
-        return _rename_arguments(block, self.aliases) if isinstance(block, ToolCall) else block
+def with_aliases(aliases: Names, messages: Sequence[Message]) -> Iterator[Message]:
+    """Yield `messages` with aliases in the arguments of their calls."""
+    for message in messages:
+        if any(call.name in aliases for call in message.tool_calls):
+            blocks = (
+                _rename_arguments(each, aliases) if isinstance(each, ToolCall) else each for each in message.content
+            )
+            message = replace(message, content=tuple(blocks))
+        yield message
 
 
 def _rename_arguments(call: ToolCall, names: Names) -> ToolCall:

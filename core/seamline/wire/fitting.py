@@ -7,13 +7,15 @@ import re
 from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing
 from dataclasses import replace
+from functools import partial
 from itertools import count
 from typing import NamedTuple
 
 from seamline._util import Json, logger
 from seamline.llm import Chunk, LlmError, Request, TextDelta, ToolSpec
+from seamline.llm.request import MessageCache
 from seamline.text import one_line, to_json
-from seamline.wire.aliases import AliasedHistory, Names, restore_names
+from seamline.wire.aliases import Names, restore_names, with_aliases
 from seamline.wire.schemas import has_plain_form, split_basic_schema
 from seamline.wire.tool_schemas import SchemaRules, fit_tool_schema
 
@@ -78,7 +80,8 @@ class _FittedTools:
         self.tools: list[ToolSpec] = []
         self.warnings: list[str] = []
         self.aliases: Names = {}
-        self.history = AliasedHistory(self.aliases)
+        # Each message is rewritten once, so that later caches still hit.
+        self.history = MessageCache(partial(with_aliases, self.aliases))
         for tool in (tool for tool in given if tool not in plan.left_out):
             try:
                 parameters, aliases = fit_tool_schema(tool.parameters, plan.rules)
@@ -105,7 +108,7 @@ class _Fitter:
             if (list(request.tools), plan) != (self.fitted.given, self.fitted.plan):
                 self.fitted = _FittedTools(request.tools, plan)
                 self._warn(self.fitted.warnings)
-            messages = self.fitted.history.of(request.messages) if self.fitted.aliases else request.messages
+            messages = list(self.fitted.history.of(request.messages)) if self.fitted.aliases else request.messages
             request = request._with(tools=list(self.fitted.tools), messages=messages)
         if _needs_schema_in_prompt(request, plan):
             request = _schema_into_prompt(request)

@@ -98,7 +98,7 @@ def _table_line(entry: _Entry) -> Line:
         mark["context_window"] + _format_tokens(model.context_window),
         mark["max_tokens"] + _format_tokens(model.max_tokens),
         f"{cost.input:g}, {cost.output:g}{'+' if cost.tiers else ''}" if cost else "?",
-        mark["inputs"] + ("?" if model.inputs is None else ",".join(model.inputs)),
+        "?" if model.inputs is None else ",".join(model.inputs),
         mark["thinking"] + ("?" if model.levels is None else ",".join(model.levels) or "-"),
         f"no: {entry.obstacle.partition(', or ')[0]}" if entry.obstacle else "yes",
     )

@@ -18,7 +18,7 @@ from rig.agent import log_of, patch, play, plugin, problems, scripted, use
 from rig.box import eventually, parse_lines
 from rig.hosted_mcp import HostedServer
 from rig.mcp import with_servers
-from rig.oauth import Client, OAuthServer
+from rig.oauth import Client
 from rig.proxies import FAR, Authority, DeadPort, Site
 from seamline import SeamlineError
 from seamline._harness.composing import compose
@@ -31,13 +31,6 @@ pytestmark = [pytest.mark.long, pytest.mark.filterwarnings("ignore:Unclosed <Mem
 SCOPES = calls("tracker__scopes")
 SECRET = "cs-4fJq9ZkLm2Xw8RtYb7Nd"
 both_transports = pytest.mark.parametrize("server", ["http", "sse"], indirect=True)
-
-
-@pytest.fixture
-def oauth():
-    server = OAuthServer()
-    yield server
-    server.http.shutdown()
 
 
 @pytest.fixture
